@@ -1,0 +1,20 @@
+//! Minimisation within a box. Nothing here knows what a cost stands for.
+//!
+//! An optimiser only proposes points and hears their costs. [`Search`] is the one driver: it evaluates,
+//! keeps the history and decides when to stop. [`descend`] is the Gauss-Newton polish.
+
+mod bounds;
+mod driver;
+mod least_squares;
+pub mod methods;
+mod objective;
+mod population;
+
+pub use bounds::Bounds;
+pub use driver::{Run, Search, Status, Stopping};
+pub use least_squares::{Descent, LeastSquares, Linearization, descend};
+pub use objective::{Objective, Stopped};
+pub use population::Population;
+
+/// Portable, so that a seed means the same everywhere. Each run has a stream of its own.
+pub(crate) type Random = rand_chacha::ChaCha8Rng;
