@@ -1,0 +1,43 @@
+//! One experiment's signals.
+
+use crate::hold::Hold;
+
+#[derive(Clone, Debug)]
+pub enum Times {
+    /// The interval between samples.
+    Even(f64),
+    /// Each sample's time. None is before the last, but some may repeat.
+    Stamps(Vec<f64>),
+}
+
+/// One measured output. A missing sample has weight zero, and any finite value.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub values: Vec<f64>,
+    /// What each error is multiplied by before it is squared.
+    pub weights: Vec<f64>,
+}
+
+/// Every signal has `samples` values.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub samples: usize,
+    pub times: Times,
+    pub inputs: Vec<(Vec<f64>, Hold)>,
+    /// One for each output of the model, or none if the record is only to be simulated.
+    pub targets: Vec<Target>,
+    /// Whether the first sample follows the last. Only for even times.
+    pub periodic: bool,
+}
+
+impl Record {
+    /// The time from a sample to the next.
+    #[inline]
+    pub(crate) fn interval(&self, sample: usize) -> f64 {
+        match &self.times {
+            _ if sample + 1 == self.samples && !self.periodic => 0.0,
+            Times::Even(interval) => *interval,
+            Times::Stamps(stamps) => stamps[sample + 1] - stamps[sample],
+        }
+    }
+}

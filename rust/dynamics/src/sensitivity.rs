@@ -1,0 +1,193 @@
+//! How the residuals move with the unknowns, gathered a block at a time into the normal equations.
+
+use freerun_kernel::{Batch, Kernel, Trace};
+use freerun_search::{LeastSquares, Linearization, Stopped};
+
+use crate::problem::{Evaluator, Part, Source, in_parallel, threads};
+use crate::schedule::Block;
+use crate::system::Purpose;
+
+const MOST_LANES_IN_TASK: usize = 64;
+
+/// How derivatives are found. The differences are for coordinates that run from zero to one, and stay there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Slopes {
+    /// Exact, from the graph, with one direction in each lane. They miss the movement of a switch.
+    Tangents,
+    /// One-sided differences this wide: the cheapest, and good to about half the digits.
+    Forward(f64),
+    /// Differences this far to each side. Wide ones see a switch move.
+    Central(f64),
+}
+
+/// One point's lanes in a batch, and how they combine into a row of the Jacobian with its residual.
+struct Probe {
+    columns: Vec<Column>,
+    /// The lower triangle of `[J r]' [J r]` so far.
+    products: Vec<f64>,
+}
+
+impl LeastSquares for Evaluator<'_> {
+    fn linearize(&self, points: &[f64]) -> Result<Vec<Linearization>, Stopped> {
+        let (parts, dimensions) = (&self.problem.parts, self.problem.dimensions());
+        let count = points.len() / dimensions;
+        let per_task =
+            count.div_ceil(threads()).min(MOST_LANES_IN_TASK / self.lanes_per_point(&parts[0])).max(1);
+        let tasks: Vec<_> = points.chunks(per_task * dimensions).collect();
+        let gathered = in_parallel(tasks.len(), |task| {
+            let empty = Linearization {
+                gradient: vec![0.0; dimensions],
+                curvature: vec![0.0; dimensions * dimensions],
+            };
+            let mut sums = vec![empty; tasks[task].len() / dimensions];
+            for (part, probes) in
+                parts.iter().zip(in_parallel(parts.len(), |part| self.probe(&parts[part], tasks[task])))
+            {
+                sums.iter_mut().zip(probes?).for_each(|(sum, probe)| probe.add_to(sum, &free_axes(part)));
+            }
+            Ok(sums)
+        });
+        Ok(gathered.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+    }
+}
+
+/// The unknowns that one record's run depends on.
+fn free_axes(part: &Part) -> Vec<usize> {
+    part.sources
+        .iter()
+        .filter_map(|source| if let Source::Free(axis) = source { Some(*axis) } else { None })
+        .collect()
+}
+
+impl Evaluator<'_> {
+    fn lanes_per_point(&self, part: &Part) -> usize {
+        let directions = free_axes(part).len();
+        match self.slopes {
+            Slopes::Tangents => directions.max(1),
+            Slopes::Forward(_) => 1 + directions,
+            Slopes::Central(_) => 1 + 2 * directions,
+        }
+    }
+
+    fn probe(&self, part: &Part, points: &[f64]) -> Result<Vec<Probe>, Stopped> {
+        let (system, dimensions) = (&self.problem.system, self.problem.dimensions());
+        let is_exact = self.slopes == Slopes::Tangents;
+        let kernel = system.kernel(if is_exact { Purpose::ResidualTangents } else { Purpose::Residuals });
+        let lanes = self.lanes_per_point(part);
+        let mut batch = kernel.batch(points.len() / dimensions * lanes);
+        let mut probes: Vec<_> = (points.chunks(dimensions).enumerate())
+            .map(|(place, point)| {
+                let columns = match is_exact {
+                    true => self.seed_tangents(part, point, kernel, &mut batch, place * lanes),
+                    false => self.seed_differences(part, point, &mut batch, place * lanes),
+                };
+                Probe { products: vec![0.0; columns.len().pow(2)], columns }
+            })
+            .collect();
+
+        let (mut spare, mut trace, mut rows) = (Block::default(), Trace::default(), Vec::new());
+        for index in 0..part.schedule.blocks() {
+            self.cancel.check()?;
+            let block = part.schedule.block(index, &mut spare);
+            kernel.run(&mut batch, &block.rows, block.steps, &mut trace);
+            probes.iter_mut().for_each(|probe| probe.gather(&trace, block, system.outputs(), &mut rows));
+        }
+        Ok(probes)
+    }
+
+    fn seed_tangents(
+        &self,
+        part: &Part,
+        point: &[f64],
+        kernel: &Kernel,
+        batch: &mut Batch,
+        first: usize,
+    ) -> Vec<Column> {
+        let (parameters, states) = (kernel.shape().parameters / 2, kernel.shape().states / 2);
+        let axes = free_axes(part);
+        for lane in 0..axes.len().max(1) {
+            for (index, &source) in part.sources.iter().enumerate() {
+                let (place, to_tangent) =
+                    if index < parameters { (index, parameters) } else { (index + parameters, states) };
+                batch.set(first + lane, place, self.problem.value(part, index, |axis| point[axis]));
+                if let Some(&axis) = axes.get(lane).filter(|&&axis| source == Source::Free(axis)) {
+                    batch.set(first + lane, place + to_tangent, self.problem.axes[axis].slope(point[axis]));
+                }
+            }
+        }
+        let tangents =
+            (0..axes.len()).map(|lane| Column::single(first + lane, self.problem.system.outputs()));
+        tangents.chain([Column::single(first, 0)]).collect()
+    }
+
+    fn seed_differences(&self, part: &Part, point: &[f64], batch: &mut Batch, first: usize) -> Vec<Column> {
+        let mut next_lane = first;
+        let mut add_lane = |moved: Option<(usize, f64)>| {
+            let coordinate =
+                |axis| moved.filter(|moved| moved.0 == axis).map_or(point[axis], |moved| moved.1);
+            (0..part.sources.len())
+                .for_each(|index| batch.set(next_lane, index, self.problem.value(part, index, coordinate)));
+            next_lane += 1;
+            next_lane - 1
+        };
+        let centre = add_lane(None);
+        let differences = free_axes(part).into_iter().map(|axis| {
+            let x = point[axis];
+            let (ahead, behind, behind_lane) = match self.slopes {
+                Slopes::Central(width) => ((x + width).min(1.0), (x - width).max(0.0), None),
+                Slopes::Forward(width) => {
+                    (if x + width <= 1.0 { x + width } else { x - width }, x, Some(centre))
+                }
+                Slopes::Tangents => unreachable!("tangents are seeded elsewhere"),
+            };
+            let lanes = [
+                add_lane(Some((axis, ahead))),
+                behind_lane.unwrap_or_else(|| add_lane(Some((axis, behind)))),
+            ];
+            Column { lanes, first_output: 0, subtracted: 1.0, scale: 1.0 / (ahead - behind) }
+        });
+        differences.chain([Column::single(centre, 0)]).collect()
+    }
+}
+
+/// A column of `[J r]`: `scale * (one lane - subtracted * another)`.
+struct Column {
+    lanes: [usize; 2],
+    first_output: usize,
+    subtracted: f64,
+    scale: f64,
+}
+
+impl Column {
+    fn single(lane: usize, first_output: usize) -> Self {
+        Self { lanes: [lane; 2], first_output, subtracted: 0.0, scale: 1.0 }
+    }
+}
+
+impl Probe {
+    fn gather(&mut self, trace: &Trace, block: &Block, outputs: usize, cells: &mut Vec<f64>) {
+        cells.clear();
+        for (column, output) in
+            self.columns.iter().flat_map(|column| (0..outputs).map(move |output| (column, output)))
+        {
+            let [ahead, behind] = column.lanes.map(|lane| trace.series(lane, column.first_output + output));
+            let Column { scale, subtracted, .. } = *column;
+            cells.extend(
+                block.sample_steps.iter().map(move |&step| scale * (ahead(step) - subtracted * behind(step))),
+            );
+        }
+        freerun_kernel::add_column_products(cells, self.columns.len(), &mut self.products);
+    }
+
+    /// A direction in which the run fails says nothing, and is left out.
+    fn add_to(&self, sum: &mut Linearization, axes: &[usize]) {
+        let (count, dimensions) = (self.columns.len(), sum.gradient.len());
+        let product = |a: usize, b: usize| self.products[a.max(b) * count + a.min(b)];
+        let usable =
+            || axes.iter().enumerate().filter(|&(a, _)| (product(a, a) + product(a, count - 1)).is_finite());
+        for (a, &row) in usable() {
+            sum.gradient[row] += product(a, count - 1);
+            usable().for_each(|(b, &column)| sum.curvature[row * dimensions + column] += product(a, b));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Free runs whose outputs are kept.
+
+use freerun_kernel::{Batch, Kernel, Trace};
+use freerun_search::Stopped;
+
+use crate::cancel::Cancel;
+use crate::schedule::{Block, Schedule};
+use crate::system::{Purpose, System, is_finite};
+
+pub struct Trajectory {
+    /// `[sample][output]`, and NaN from the divergence on.
+    pub outputs: Vec<f64>,
+    /// The first sample at which an output or a state is not finite.
+    pub diverged_at: Option<usize>,
+}
+
+/// Runs one candidate, given as its parameters and then its initial states, through a record with no targets.
+pub fn simulate(
+    system: &System,
+    schedule: &Schedule,
+    values: &[f64],
+    cancel: &Cancel,
+) -> Result<Trajectory, Stopped> {
+    let (kernel, samples, width) =
+        (system.kernel(Purpose::Outputs), schedule.record.samples, system.outputs());
+    let mut batch = kernel.batch(1);
+    values
+        .iter()
+        .enumerate()
+        .for_each(|(index, &value)| batch.set(0, index, system.admissible(index, value)));
+
+    let (mut spare, mut trace) = (Block::default(), Trace::default());
+    let mut before = batch.clone();
+    let mut outputs = Vec::with_capacity(samples * width);
+    for index in 0..schedule.blocks() {
+        cancel.check()?;
+        let block = schedule.block(index, &mut spare);
+        before.copy_values_from(&batch);
+        kernel.run(&mut batch, &block.rows, block.steps, &mut trace);
+        let start = outputs.len();
+        outputs.resize(block.samples.end * width, 0.0);
+        for output in 0..width {
+            let (series, cells) =
+                (trace.series(0, output), outputs[start..].iter_mut().skip(output).step_by(width));
+            cells.zip(&block.sample_steps).for_each(|(cell, &step)| *cell = series(step));
+        }
+
+        let bad_output =
+            outputs[start..].iter().position(|value| !value.is_finite()).map(|place| place / width);
+        let bad_state =
+            (!is_finite(kernel, &batch, 0)).then(|| samples_while_finite(kernel, &mut before, block));
+        let sample = bad_output.into_iter().chain(bad_state).min().map(|within| block.samples.start + within);
+        // What the states do after the last sample is nobody's concern.
+        if let Some(sample) = sample.filter(|&sample| sample < samples) {
+            outputs.truncate(sample * width);
+            outputs.resize(samples * width, f64::NAN);
+            return Ok(Trajectory { outputs, diverged_at: Some(sample) });
+        }
+    }
+    Ok(Trajectory { outputs, diverged_at: None })
+}
+
+/// Goes through a block again a step at a time, and counts the samples before a state fails.
+fn samples_while_finite(kernel: &Kernel, batch: &mut Batch, block: &Block) -> usize {
+    let mut trace = Trace::default();
+    let finite_starts = block.rows.chunks(kernel.shape().inputs).take_while(|row| {
+        let was_finite = is_finite(kernel, batch, 0);
+        kernel.run(batch, row, 1, &mut trace);
+        was_finite
+    });
+    let steps = finite_starts.count();
+    block.sample_steps.partition_point(|&step| step < steps)
+}
