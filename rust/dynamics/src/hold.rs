@@ -12,6 +12,9 @@ pub enum Hold {
     /// The polynomial through the nearest samples: sixteen of them in an evenly sampled record, which
     /// follows a sine of five samples a cycle to within 1e-4 of its amplitude.
     Smooth,
+    /// The signal is time itself. It is read just inside each end of an interval, so that a switch set for
+    /// a sample's time falls between two steps however its comparison is written.
+    Clock,
 }
 
 /// How many samples the smooth hold uses beyond each end of an interval.
@@ -48,6 +51,9 @@ impl Hold {
         let past_end = signal[if record.periodic { 0 } else { signal.len() - 1 }];
         let next = |sample: usize| signal.get(sample + 1).copied().unwrap_or(past_end);
         match (self, moment.share) {
+            (Self::Clock, share) => {
+                column.fill(|sample| signal[sample] + share.clamp(1e-9, 1.0 - 1e-9) * record.interval(sample));
+            }
             (Self::Zoh, _) | (_, 0.0) => column.fill(|sample| signal[sample]),
             (_, 1.0) => column.fill(next),
             (Self::Linear, share) => {

@@ -97,6 +97,11 @@ impl Problem {
         self.parts.iter().map(|part| part.schedule.steps()).sum()
     }
 
+    /// About how much work one candidate is.
+    pub fn operations(&self) -> usize {
+        self.steps().saturating_mul(self.system.operations())
+    }
+
     /// The value of a parameter or an initial state in one record's run.
     pub(crate) fn value(&self, part: &Part, index: usize, coordinate: impl Fn(usize) -> f64) -> f64 {
         let value = match part.sources[index] {

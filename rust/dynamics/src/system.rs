@@ -37,6 +37,11 @@ impl System {
         self.equations.observe.result_count()
     }
 
+    /// About how much work one step is.
+    pub fn operations(&self) -> usize {
+        self.step.operations()
+    }
+
     /// Compiles on first use.
     pub(crate) fn kernel(&self, purpose: Purpose) -> &Kernel {
         let residuals = || self.loss.append_to(&self.step, self.outputs());

@@ -61,6 +61,11 @@ impl Recurrence {
         self.shape
     }
 
+    /// The size of a step's graph, as a rough measure of its work.
+    pub fn operations(&self) -> usize {
+        self.step.nodes.len()
+    }
+
     /// Inlines one step into a larger recurrence.
     pub fn call<'g>(&self, variables: Variables<'_, 'g>) -> Step<'g> {
         let Variables { graph, parameters, states, inputs } = variables;

@@ -1,0 +1,29 @@
+"""Nonlinear system identification, with every model judged by how well it simulates."""
+
+from . import datasets, optimizers
+from ._core import __version__
+from ._data import Data
+from ._errors import FreerunError, FreerunWarning, Interrupted
+from ._model import Model, load
+from ._param import Param
+from ._score import Score
+from ._settings import backend, backends
+from ._whitebox import ODE, Discrete
+
+__all__ = [
+    "ODE",
+    "Data",
+    "Discrete",
+    "FreerunError",
+    "FreerunWarning",
+    "Interrupted",
+    "Model",
+    "Param",
+    "Score",
+    "__version__",
+    "backend",
+    "backends",
+    "datasets",
+    "load",
+    "optimizers",
+]

@@ -1,0 +1,50 @@
+"""Matching a record's channels to a model's: by name where the names agree, otherwise by position."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from .._errors import FreerunError
+from .signals import Signals
+
+
+@dataclass(frozen=True)
+class Ports:
+    """A model's inputs, or its outputs."""
+
+    kind: str
+    names: tuple[str, ...]
+    aliases: tuple[str, ...] = ()
+    """What the training data called them, so that those columns are known again in any order."""
+
+    def columns(self, signals: Signals | None) -> list[int]:
+        """Where each port's channel is among `signals`."""
+        given = signals.names if signals else ()
+        is_named = signals is not None and signals.is_named
+        vocabularies = [names for names in (self.names, self.aliases) if names] if is_named else []
+        for names in vocabularies:
+            if set(names) <= set(given):
+                return [given.index(name) for name in names]
+
+        if len(given) != len(self.names):
+            raise FreerunError(
+                f"The model has {len(self.names)} {self.kind}(s) {list(self.names)}, but the data has "
+                f"{len(given)} {list(given)}. Give one column for each, or name the columns as the model does."
+            )
+        for names in vocabularies:
+            folded = [_folded(name) for name in names]
+            for place, name in enumerate(given):
+                if _folded(name) in folded and folded[place] != _folded(name):
+                    raise FreerunError(
+                        f"The data's {self.kind}s {list(given)} only partly match {list(names)}, and by "
+                        f"position {name!r} would be taken for {names[place]!r}. Rename or reorder the columns."
+                    )
+        return list(range(len(given)))
+
+    def remembering(self, signals: Signals | None) -> Self:
+        if signals is None or not signals.is_named:
+            return self
+        return replace(self, aliases=tuple(signals.names[column] for column in self.columns(signals)))
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()

@@ -1,0 +1,156 @@
+"""`Data`: one experiment."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._arrays import Array
+from .._errors import FreerunError, unknown_name
+from .clock import from_interval, from_stamps
+from .signals import Signals, as_signals
+
+HOLDS = ("zoh", "linear", "smooth")
+
+
+class Data:
+    """One record of inputs and outputs. It keeps its own read-only copy of each.
+
+    Args:
+        u: The inputs: an array of shape (samples,) or (samples, channels), a dict of name to array, or a
+            data frame. None if there are none.
+        y: The measured outputs, in the same forms. NaN marks a missing sample.
+        dt: The time between samples.
+        t: Each sample's time, in place of `dt`. They may be uneven or repeat. Dates become seconds.
+        hold: What the inputs do between samples: "zoh" (held), "linear" or "smooth". Give one for all
+            channels, or a list or dict with one for each. Left out, a fit finds it.
+        periodic: Whether the record is whole periods in steady state.
+
+    >>> import freerun as fr
+    >>> data = fr.Data({"pump": [0, 1, 1, 0]}, [0.0, 0.0, 0.4, 0.7], dt=0.5)
+    >>> data[1:3].t
+    array([0.5, 1. ])
+    """
+
+    def __init__(
+        self,
+        u: Any,
+        y: Any = None,
+        *,
+        dt: float | None = None,
+        t: Any = None,
+        hold: str | Sequence[str | None] | Mapping[str, str | None] | None = None,
+        periodic: bool = False,
+    ) -> None:
+        if dt is not None and t is not None:
+            raise FreerunError("Give either dt or t, not both.")
+        self._inputs = None if u is None else as_signals(u, "u")
+        self._outputs = None if y is None else as_signals(y, "y")
+        clock = None if t is None else from_stamps(t)
+
+        lengths = {name: len(part) for name, part in (("u", self._inputs), ("y", self._outputs)) if part is not None}
+        lengths |= {"t": clock.samples} if clock else {}
+        if len(set(lengths.values())) > 1:
+            raise FreerunError(f"The signals differ in length: {lengths}. Each needs one row for each sample.")
+        if not any(lengths.values()):
+            raise FreerunError("The record has no samples. Give u, y or t with at least one row.")
+        self._clock = clock or from_interval(dt, max(lengths.values()))
+
+        if self._inputs and (cell := self._inputs.first_where(~np.isfinite(self._inputs.values))):
+            raise FreerunError(
+                f"The input {cell}, and a simulation needs every input. Fill the gap (np.interp will), or "
+                "split the record there and pass the parts as a list."
+            )
+        if self._outputs and (cell := self._outputs.first_where(np.isinf(self._outputs.values))):
+            raise FreerunError(f"The output {cell}. Mark a missing sample with NaN.")
+        if periodic and self._clock.dt is None and self._clock.is_stated:
+            raise FreerunError("A periodic record needs evenly spaced samples. Resample it, or give dt.")
+        self._holds = _as_holds(hold, self.inputs)
+        self._periodic = bool(periodic)
+
+    @property
+    def u(self) -> Array | None:
+        return self._inputs.as_given() if self._inputs else None
+
+    @property
+    def y(self) -> Array | None:
+        return self._outputs.as_given() if self._outputs else None
+
+    @property
+    def t(self) -> Array:
+        """Each sample's time, or its number if the record states no time."""
+        return self._clock.times
+
+    @property
+    def dt(self) -> float | None:
+        """The time between samples, or None if it is uneven or was not stated."""
+        return self._clock.dt
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self._inputs.names if self._inputs else ()
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._outputs.names if self._outputs else ()
+
+    @property
+    def hold(self) -> str | tuple[str | None, ...] | None:
+        """The hold as stated: one value if the inputs share it, and otherwise one for each."""
+        return self._holds if len(set(self._holds)) > 1 else next(iter(self._holds), None)
+
+    @property
+    def periodic(self) -> bool:
+        return self._periodic
+
+    def __len__(self) -> int:
+        return self._clock.samples
+
+    def __getitem__(self, rows: slice) -> "Data":
+        try:
+            kept = range(len(self))[rows]
+        except (TypeError, ValueError, IndexError):
+            kept = range(0)
+        if not isinstance(kept, range) or not kept or kept.step < 0:
+            raise FreerunError(f"{rows!r} is not a forward slice of these {len(self)} samples, such as data[:100].")
+        part = copy.copy(self)
+        part._inputs, part._outputs = (_sliced(signals, rows) for signals in (self._inputs, self._outputs))
+        part._clock = self._clock[rows]
+        part._periodic = self._periodic and len(kept) * kept.step == len(self)
+        return part
+
+    def __repr__(self) -> str:
+        timing = f"dt={self.dt:g}" if self.dt else "uneven times" if self._clock.is_stated else "no times"
+        extras = (f", hold={self.hold!r}" if self.hold else "") + (", periodic" if self.periodic else "")
+        return f"<Data: {len(self)} samples, {timing}, inputs {list(self.inputs)}, outputs {list(self.outputs)}{extras}>"
+
+
+Records: TypeAlias = Data | Sequence[Data]
+
+
+def as_records(data: Records) -> list[Data]:
+    records = list(data) if isinstance(data, list | tuple) else [data]
+    if not records or not all(isinstance(record, Data) for record in records):
+        raise FreerunError(
+            f"Expected a Data or a list of them, not this {type(data).__name__}. Wrap arrays as fr.Data(u, y, dt=...)."
+        )
+    return records  # type: ignore[return-value]
+
+
+def _sliced(signals: Signals | None, rows: slice) -> Signals | None:
+    return signals[rows] if signals else None
+
+
+def _as_holds(hold: Any, inputs: tuple[str, ...]) -> tuple[str | None, ...]:
+    if isinstance(hold, Mapping):
+        for name in hold.keys() - set(inputs):
+            raise unknown_name("input", name, inputs)
+        hold = [hold.get(name) for name in inputs]
+    is_each = isinstance(hold, list | tuple)
+    for kind in hold if is_each else [hold]:
+        if kind is not None and kind not in HOLDS:
+            raise unknown_name("hold", kind, HOLDS)
+    if is_each and len(hold) != len(inputs):
+        raise FreerunError(f"hold has {len(hold)} entries for {len(inputs)} inputs. Give one each, or one for all.")
+    return tuple(hold) if is_each else (hold,) * len(inputs)

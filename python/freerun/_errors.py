@@ -1,0 +1,56 @@
+"""What freerun raises and warns of, and the checks that many arguments share."""
+
+import difflib
+import math
+import numbers
+import os
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+
+class FreerunError(ValueError):
+    """Bad input. The message names the value, where it is, and what to do."""
+
+
+class FreerunWarning(UserWarning):
+    """A result was returned, but should not be taken on trust."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a search. `best` is its result so far, or None if nothing had been evaluated."""
+
+    def __init__(self, best: Any) -> None:
+        super().__init__("the best result so far is this exception's .best (at a prompt: sys.last_value.best)")
+        self.best = best
+
+
+def warn(message: str) -> None:
+    """Warns at the user's own line, however deep the call."""
+    import inspect
+
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, FreerunWarning, stacklevel=level)
+
+
+def unknown_name(kind: str, name: object, known: Collection[str]) -> FreerunError:
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    choices = ", ".join(known) or "none"
+    return FreerunError(f"There is no {kind} called {name!r} (there are: {choices}).{hint}")
+
+
+def finite_number(value: object, what: str) -> float:
+    value = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise FreerunError(f"{what} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def whole_number(value: object, what: str, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        span = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
+        raise FreerunError(f"{what} must be a whole number {span}, not {value!r}.")
+    return int(value)

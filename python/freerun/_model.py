@@ -1,0 +1,145 @@
+"""What every model family shares: the free run, its score, and the model file."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self, overload
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array
+from ._data import Data, Ports, Records, as_records
+from ._errors import FreerunError, warn
+from ._files import PathLike, write_atomically
+from ._score import Score, score_of
+
+FORMAT, VERSION = "freerun-model", 1
+
+
+class FreeRun(NamedTuple):
+    outputs: Array
+    """Of shape (samples, outputs), and NaN from a divergence on."""
+    diverged_at: int | None
+    warmup: int
+
+
+class Model(ABC):
+    """A model of any family. It never changes: `fit` and `with_params` return new ones."""
+
+    _families: ClassVar[dict[str, type["Model"]]] = {}
+    _family: ClassVar[str]
+    """The family's name in a model file."""
+
+    def __init_subclass__(cls) -> None:
+        if "_family" in vars(cls):
+            Model._families[cls._family] = cls
+
+    @property
+    @abstractmethod
+    def _output_ports(self) -> Ports: ...
+
+    @abstractmethod
+    def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun: ...
+
+    @abstractmethod
+    def _describe(self) -> dict[str, Any]:
+        """Everything about the model, as strict JSON."""
+
+    @classmethod
+    @abstractmethod
+    def _restore(cls, description: dict[str, Any]) -> Self: ...
+
+    @overload
+    def simulate(self, data: Data, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Array: ...
+
+    @overload
+    def simulate(
+        self, data: list[Data], *, warmup: int | None = None, initial: Mapping[str, float] | None = None
+    ) -> list[Array]: ...
+
+    def simulate(
+        self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None
+    ) -> Array | list[Array]:
+        """The free run: the model's outputs from the record's inputs alone.
+
+        Args:
+            data: A record, or a list of them.
+            warmup: How many of the first measured outputs may be used to find the estimated initial
+                states. No later one is read. The default is 0 when there are none to find, and otherwise
+                50, or a quarter of a shorter record. With 0, they are as found in fitting.
+            initial: Initial states by name, in place of the model's.
+
+        Returns:
+            A row for each sample and a column for each output; one dimension for one output, unless `y`
+            came as a column. A run that diverges warns of the sample, and is NaN from there on.
+        """
+        runs = []
+        for record in as_records(data):
+            outputs = self._checked_run(record, warmup, initial).outputs
+            is_column = record.y is not None and record.y.shape[1:] == (1,)
+            runs.append(outputs[:, 0] if outputs.shape[1] == 1 and not is_column else outputs)
+        return runs[0] if isinstance(data, Data) else runs
+
+    def score(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Score:
+        """The error of `simulate`'s free run over all the records, leaving out each one's warm-up."""
+        simulated, measured = [], []
+        for record in as_records(data):
+            if record._outputs is None:
+                raise FreerunError("There is no measured output to score against. Give the Data a y.")
+            columns = self._output_ports.columns(record._outputs)
+            run = self._checked_run(record, warmup, initial)
+            simulated.append(run.outputs[run.warmup :])
+            measured.append(record._outputs.values[run.warmup :, columns])
+        return score_of(np.concatenate(simulated), np.concatenate(measured), self._output_ports.names)
+
+    def _checked_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
+        run = self._free_run(record, warmup, initial)
+        if run.diverged_at is not None:
+            warn(f"The free run diverged at sample {run.diverged_at} (t = {record.t[run.diverged_at]:.6g}).")
+        return run
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model as JSON, which `fr.load` reads back. An existing file is replaced atomically."""
+        write_atomically(path, (self._to_json() + "\n").encode())
+
+    def _to_json(self) -> str:
+        header = {"format": FORMAT, "version": VERSION, "freerun": _core.__version__, "family": self._family}
+        lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in (header | self._describe()).items())
+        return "{\n  " + ",\n  ".join(lines) + "\n}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_json, (self._to_json(),)
+
+
+def load(path: PathLike) -> Any:
+    """Reads a model that `save` wrote. The file is only data: nothing in it is run."""
+    try:
+        return _from_json(Path(path).read_bytes())
+    except OSError as error:
+        raise FreerunError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from error
+    except FreerunError as error:
+        raise FreerunError(f"Cannot load {os.fspath(path)!r}. {error}") from None
+
+
+def _from_json(text: str | bytes) -> Model:
+    try:
+        description = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FreerunError(f"It is cut short, or is not JSON: {error}.") from None
+    if not isinstance(description, dict) or description.get("format") != FORMAT:
+        raise FreerunError("It is not a freerun model file.")
+    if description.get("version") != VERSION:
+        raise FreerunError(
+            f"It has format version {description.get('version')!r}, and this freerun reads {VERSION}. Upgrade freerun."
+        )
+    if str(description.get("family")) not in Model._families:
+        raise FreerunError(f"This freerun has no model family {description.get('family')!r}. Upgrade freerun.")
+    try:
+        return Model._families[description["family"]]._restore(description)
+    except FreerunError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise FreerunError(f"It is damaged ({type(error).__name__}: {error}).") from None

@@ -1,0 +1,1 @@
+"""Searching for a minimum. Nothing here knows of models."""

@@ -1,0 +1,62 @@
+"""Limits that the equations imply."""
+
+import math
+
+from .._param import Param
+from .specification import Specification
+
+
+def implied_limits(spec: Specification) -> list[tuple[float, float]]:
+    """Each state's limits, with a floor at zero where the equations have no value below it.
+
+    That is so for a state under a bare root, as in `sqrt(2 * g * level)`. A tank that empties would
+    otherwise overshoot by a rounding error, and fail.
+    """
+    limits = {name: spec.limits.get(name, (-math.inf, math.inf)) for name in spec.states}
+    for place in [] if spec.is_discrete else _always_evaluated(spec):
+        kind, detail = spec.nodes[place]
+        if kind == "sqrt" or (kind == "pow" and _is_fraction(spec, detail[1])):
+            name = _state_with_same_sign(spec, detail[0])
+            if name and _least(spec, name) >= 0 and limits[name][0] < 0 < limits[name][1]:
+                limits[name] = (0.0, limits[name][1])
+    return list(limits.values())
+
+
+def _always_evaluated(spec: Specification) -> set[int]:
+    """The nodes whose NaN would reach an update, whichever way the switches go."""
+    places = set(spec.updates)
+    for place in reversed(range(len(spec.nodes))):
+        kind, detail = spec.nodes[place]
+        if place in places and isinstance(detail, tuple) and kind != "select":
+            places.update(() if kind in ("less", "less_equal", "equal", "not_equal") else detail)
+    return places
+
+
+def _least(spec: Specification, name: str) -> float:
+    value = spec.values[name]
+    return value.low if isinstance(value, Param) else value
+
+
+def _is_fraction(spec: Specification, place: int) -> bool:
+    """Whether an exponent is positive and, but for a chance value, not whole."""
+    kind, detail = spec.nodes[place]
+    value = spec.params[detail] if kind == "param" else detail if kind == "number" else 0.0
+    return value.low >= 0 if isinstance(value, Param) else value > 0 and value % 1 != 0
+
+
+def _state_with_same_sign(spec: Specification, place: int) -> str | None:
+    """The state that a node is a positive multiple of, if any."""
+    states, factors = [], [(place, False)]
+    # Bounded, since a product of shared products can have exponentially many factors.
+    for _ in range(64):
+        if not factors:
+            return states[0] if len(states) == 1 else None
+        place, is_divisor = factors.pop()
+        kind, detail = spec.nodes[place]
+        if kind in ("mul", "div"):
+            factors += [(detail[0], is_divisor), (detail[1], is_divisor or kind == "div")]
+        elif kind == "state" and not is_divisor:
+            states.append(detail)
+        elif not ((kind == "number" and detail > 0) or (kind == "param" and _least(spec, detail) >= 0)):
+            return None
+    return None

@@ -1,0 +1,104 @@
+"""A specification compiled, and the one place where records are handed to the extension."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .. import _core
+from .._arrays import Array
+from .._settings import backend
+from .._tracing import Node
+from .domains import implied_limits
+from .experiment import Experiment
+from .specification import Specification
+
+DEFAULT_INTEGRATOR = "rk4"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The choices that lie between a model's equations and a record."""
+
+    holds: tuple[str, ...]
+    """Each input's hold, for records that state none."""
+    step: float | None = None
+    """About the longest step to take, where the model does not fix its substeps. None is one a sample."""
+    periods: int = 1
+    """How many periods a periodic record is run through, to settle, before the one that counts."""
+    huber: tuple[float, ...] | None = None
+    """Each output's threshold, if the loss is Huber's."""
+
+
+class Course(NamedTuple):
+    """An experiment and its stepping, as the extension reads them."""
+
+    samples: int
+    times: Array | float
+    inputs: list[tuple[Array, str]]
+    targets: list[tuple[Array, Array]]
+    periodic: bool
+    substeps: int
+    usual_interval: float | None
+    lead_in: int
+
+
+class Run(NamedTuple):
+    outputs: Array
+    diverged_at: int | None
+
+
+class Engine:
+    """Fixed parameters are compiled in as constants, so a kernel's values are the free ones, then the states."""
+
+    def __init__(self, spec: Specification) -> None:
+        self.spec = spec
+        self.variables = [name for name in spec.params if name in spec.free] + list(spec.states)
+        self._uses_time = any(kind == "time" for kind, _ in spec.nodes)
+        self._systems: dict[Any, _core.System] = {}
+
+        order = [("param" if name in spec.params else "state", name) for name in self.variables]
+        order += [("input", name) for name in spec.inputs] + [("time", "t")] * self._uses_time
+        leaves: dict[Node, Node] = {("param", name): ("number", value) for name, value in spec.params.items()}
+        leaves |= {leaf: ("variable", index) for index, leaf in enumerate(order)}
+        listing = [leaves[node] if isinstance(node[1], str) else node for node in spec.nodes]
+        shape = len(self.variables) - len(spec.states), len(spec.states), len(order) - len(self.variables)
+        outputs = [place for _, place in spec.outputs]
+        self._equations = _core.Equations(shape, listing, spec.updates, outputs, implied_limits(spec))
+        self.switches = self._equations.switches
+
+    def system(self, setup: Setup) -> _core.System:
+        key = self.spec.integrator or DEFAULT_INTEGRATOR, setup.huber, backend()
+        if key not in self._systems:
+            # Each robust fit brings thresholds of its own, which nothing will ask for again.
+            self._systems = {known: system for known, system in self._systems.items() if known[1] is None}
+            self._systems[key] = system = _core.System(self._equations, *key)
+            return system
+        return self._systems[key]
+
+    def substeps(self, experiment: Experiment, setup: Setup) -> int:
+        interval = experiment.clock.usual_interval
+        return self.spec.substeps or (math.ceil(interval / setup.step * (1 - 1e-6)) if interval and setup.step else 1)
+
+    def course(self, experiment: Experiment, setup: Setup, targets: Sequence[tuple[Array, Array]] = ()) -> Course:
+        clock, is_discrete = experiment.clock, self.spec.is_discrete
+        holds = [stated or found for stated, found in zip(experiment.holds, setup.holds, strict=True)]
+        inputs = list(zip(experiment.inputs, holds, strict=True))
+        if self._uses_time:
+            inputs.append((clock.times, "zoh" if is_discrete else "clock"))
+        return Course(
+            samples=len(experiment),
+            times=(clock.dt or 1.0) if clock.dt or clock.stamps is None or is_discrete else clock.stamps,
+            inputs=inputs,
+            targets=list(targets),
+            periodic=experiment.periodic,
+            substeps=self.substeps(experiment, setup),
+            usual_interval=None if self.spec.substeps else clock.usual_interval,
+            lead_in=setup.periods * len(experiment) if experiment.periodic else 0,
+        )
+
+    def run(self, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
+        """One free run. `values` has every free parameter and initial state."""
+        course = self.course(experiment, setup)
+        outputs, diverged_at = self.system(setup).simulate(course, [values[name] for name in self.variables])
+        return Run(outputs.reshape(len(experiment), -1), diverged_at)

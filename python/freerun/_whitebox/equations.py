@@ -1,0 +1,63 @@
+"""Calls a user's functions once, and records what they compute."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._errors import FreerunError, unknown_name
+from .._tracing import Listing, Traced, Variables
+from .specification import Specification, as_names
+
+Equations: TypeAlias = Callable[[Any, Any, Any], Any]
+"""`(x, u, p) -> {name: value}`"""
+
+
+def traced(spec: Specification, equations: Equations, outputs: Sequence[str] | Equations | None) -> Specification:
+    """`spec`, with its nodes filled in."""
+    listing = Listing()
+    x = Variables(listing, "state", list(spec.states))
+    arguments = x, Variables(listing, "input", spec.inputs, {"t": "time"}), Variables(listing, "param", list(spec.params))
+
+    updates = _call(equations, arguments)
+    if isinstance(updates, list | tuple | np.ndarray) and np.size(updates) == len(spec.states):
+        updates = dict(zip(spec.states, np.ravel(updates), strict=True))
+    if not isinstance(updates, Mapping):
+        raise FreerunError(f"The equations must return a dict with a value for each of {list(spec.states)}, not {updates!r}.")
+    for name in updates.keys() - spec.states.keys():
+        raise unknown_name("state", name, spec.states)
+    if missing := [name for name in spec.states if name not in updates]:
+        raise FreerunError(f"The equations return nothing for {missing}. Every state needs an entry in the dict.")
+
+    if callable(outputs):
+        observed = _call(outputs, arguments)
+    else:
+        observed = {name: x[name] for name in as_names(spec.states if outputs is None else outputs, "outputs")}
+    if not isinstance(observed, Mapping) or not as_names(observed, "outputs"):
+        raise FreerunError(f"outputs must be state names, or a function that returns a dict of name to value, not {observed!r}.")
+
+    def place(name: str, value: Any) -> int:
+        try:
+            return Traced.of(value, listing).place
+        except FreerunError as error:
+            raise FreerunError(f"The value returned for {name!r} cannot be used. {error}") from None
+
+    update_places = tuple(place(name, updates[name]) for name in spec.states)
+    output_places = tuple((name, place(name, value)) for name, value in observed.items())
+    return replace(spec, nodes=tuple(listing.nodes), updates=update_places, outputs=output_places)
+
+
+def _call(function: Equations, arguments: tuple[Variables, Variables, Variables]) -> Any:
+    try:
+        return function(*arguments)
+    except FreerunError:
+        raise
+    except (TypeError, ValueError) as error:
+        # NumPy reports a value that would not become a float in words of its own.
+        if isinstance(error.__cause__, FreerunError):
+            raise error.__cause__ from error
+        raise FreerunError(
+            f"The equations could not be traced: {error}. They must be a function of (x, u, p) that uses "
+            "only arithmetic and NumPy's elementwise functions on them."
+        ) from error

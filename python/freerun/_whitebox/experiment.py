@@ -1,0 +1,54 @@
+"""A record, with its channels in a model's order."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from .._arrays import Array
+from .._data import Data, Ports
+from .._data.clock import Clock
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    clock: Clock
+    inputs: tuple[Array, ...]
+    holds: tuple[str | None, ...]
+    """As the record states them."""
+    periodic: bool
+    measured: Array | None = None
+    """Of shape (samples, outputs), with NaN where a sample is missing."""
+    weights: Array | None = None
+    """Of the same shape: what each squared error counts for, if not all the same."""
+
+    @classmethod
+    def of(cls, record: Data, inputs: Ports, outputs: Ports | None) -> Self:
+        """Leaves the measurements out unless `outputs` is given."""
+        given, measured = record._inputs, record._outputs
+        columns = inputs.columns(given)
+        return cls(
+            record._clock,
+            tuple(given.values[:, column] for column in columns) if given else (),
+            tuple(record._holds[column] for column in columns),
+            record.periodic,
+            measured.values[:, outputs.columns(measured)] if outputs and measured else None,
+        )
+
+    def __len__(self) -> int:
+        return self.clock.samples
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(
+            self,
+            clock=self.clock[rows],
+            inputs=tuple(signal[rows] for signal in self.inputs),
+            periodic=False,
+            measured=None if self.measured is None else self.measured[rows],
+            weights=None if self.weights is None else self.weights[rows],
+        )
+
+    def shares(self) -> Array:
+        """What each measurement counts for: its weight, or zero where it is missing."""
+        assert self.measured is not None
+        return np.where(np.isnan(self.measured), 0.0, 1.0 if self.weights is None else self.weights)

@@ -1,0 +1,330 @@
+"""`ODE` and `Discrete`, and the calls that they share."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from .._arrays import Array
+from .._data import Data, Ports, Records, as_records
+from .._data.signals import as_floats
+from .._errors import FreerunError, Interrupted, finite_number, unknown_name, whole_number
+from .._model import FreeRun, Model
+from .._param import Param, ValueLike
+from .._settings import as_threads, backend
+from ..optimizers import JADE
+from . import fitting, warmup as warm
+from .engine import Engine, Setup
+from .equations import Equations, traced
+from .experiment import Experiment
+from .findings import Findings, Report
+from .polish import Estimate
+from .specification import DISCRETE, Specification
+from .stepping import accurate_costs, accurate_run
+from .summary import summary
+from .task import Task
+from .timing import discrete_interval, timed_for_ode
+from .training import training_variances, with_weights
+
+
+class StateSpace(Model):
+    """A model with named states and parameters."""
+
+    def __init__(self, spec: Specification, findings: Findings | None = None) -> None:
+        self._spec, self._findings, self._engine = spec, findings, Engine(spec)
+        self._cost_task: tuple[Any, Task] | None = None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self._spec.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._spec.output_names
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        """The names of what a fit estimates: the parameters with a range, then such initial states."""
+        return tuple(self._spec.free)
+
+    @property
+    def params(self) -> dict[str, float]:
+        """Every parameter that has a value, fixed or estimated."""
+        return {name: value for name, value in self._values().items() if name in self._spec.params}
+
+    @property
+    def initial(self) -> list[dict[str, float]]:
+        """Every initial state that has a value, for each training record."""
+        records = range(len(self._findings.initial) if self._findings else 1)
+        return [{n: v for n, v in self._values(record).items() if n in self._spec.states} for record in records]
+
+    @property
+    def hold(self) -> dict[str, str]:
+        """Each input's hold, as it is used on records that state none."""
+        return dict(zip(self.inputs, self._setup.holds, strict=True))
+
+    @property
+    def report(self) -> Report | None:
+        """How the fit went, if these values came from one."""
+        return self._findings.report if self._findings else None
+
+    def fit(
+        self,
+        data: Records,
+        *,
+        seed: int | None = None,
+        method: JADE | None = None,
+        polish: bool = True,
+        loss: Literal["squares", "huber"] = "squares",
+        weights: Any = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """A new model, with the values that give the least free-run error on `data`.
+
+        Args:
+            data: A record, or a list of them. Estimated initial states are found for each.
+            seed: One seed gives one result, on any number of threads. Left out, one is drawn and reported.
+            method: An optimiser from `fr.optimizers`, in place of the default search.
+            polish: Whether to finish with Gauss-Newton steps.
+            loss: "huber" counts large errors by their size, not their square, which resists wild samples.
+            weights: What each sample's squared error counts for, shaped like `y` or with one value a row.
+                For a list of records, a list of those.
+            threads: How many to use. Left out, every core.
+            progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
+
+        Raises:
+            Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
+        """
+        if loss not in ("squares", "huber"):
+            raise unknown_name("loss", loss, ["squares", "huber"])
+        records = as_records(data)
+        inputs = self._input_ports.remembering(records[0]._inputs)
+        outputs = self._output_ports.remembering(records[0]._outputs)
+        experiments, dt = self._training_experiments(records, inputs, outputs)
+        if weights is not None:
+            experiments = with_weights(experiments, records, outputs, [weights] if isinstance(data, Data) else weights)
+        variances = training_variances(experiments, self.outputs, is_robust=loss == "huber")
+        task = Task(self._engine, experiments, variances, threads=as_threads(threads))
+
+        def fitted(estimate: Estimate, report: Report | None) -> Self:
+            values, setup = task.values(estimate.point), estimate.setup
+            findings = Findings(
+                params={name: values[0][name] for name in task.params},
+                initial=[{name: own[name] for name in task.states} for own in values],
+                holds=setup.holds,
+                step=setup.step,
+                periods=setup.periods,
+                dt=dt,
+                variances=tuple(np.nan_to_num(variances, nan=1.0).tolist()),
+                input_aliases=inputs.aliases,
+                output_aliases=outputs.aliases,
+                report=report,
+            )
+            return self._made(self._spec, findings, self._engine)
+
+        try:
+            return fitted(*fitting.fit(task, fitting.Options(seed, method, polish, loss, progress)))
+        except Interrupted as interruption:
+            raise Interrupted(interruption.best and fitted(interruption.best, None)) from None
+
+    def cost(self, data: Records, candidates: Any, *, threads: int | None = None) -> Array:
+        """The NMSE of each row of `candidates`, whose columns follow `free`. One that diverges costs infinity.
+
+        Every sample counts, and every record starts from the candidate's initial state. The step is refined
+        until each cost settles; fixing `substeps` in the model skips that, and is at least three times faster.
+        """
+        rows = np.atleast_2d(as_floats(candidates, "candidates"))
+        if rows.ndim != 2 or rows.shape[1] != len(self.free) or not self.free:
+            raise FreerunError(
+                f"candidates must have a column for each of {list(self.free)}, but has shape {np.shape(candidates)}."
+            )
+        # An optimiser calls again and again with the same records, which never change.
+        key = as_records(data), as_threads(threads), backend()
+        cached = self._cost_task
+        if cached is None or cached[0] != key:
+            experiments, _ = self._training_experiments(key[0], self._input_ports, self._output_ports, self._dt)
+            task = Task(self._engine, experiments, training_variances(experiments, self.outputs), threads=key[1])
+            self._cost_task = cached = key, task
+        return accurate_costs(cached[1], self._setup, rows)
+
+    def with_params(self, /, **values: ValueLike) -> Self:
+        """A copy with other values for some parameters or initial states. A number fixes one; a range frees it."""
+        spec, findings = self._spec.with_values(values), self._findings
+        if findings and values:
+
+            def kept(estimates: Mapping[str, float]) -> dict[str, float]:
+                return {name: estimate for name, estimate in estimates.items() if name not in values}
+
+            findings = replace(findings, params=kept(findings.params), initial=[*map(kept, findings.initial)], report=None)
+        return self._made(spec, findings, Engine(spec))
+
+    def __str__(self) -> str:
+        return summary(type(self).__name__, self._spec, self._findings)
+
+    __repr__ = __str__
+
+    def _made(self, spec: Specification, findings: Findings | None, engine: Engine) -> Self:
+        model = copy.copy(self)
+        model._spec, model._findings, model._engine, model._cost_task = spec, findings, engine, None
+        return model
+
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        vars(model).update(vars(self))
+        return model
+
+    def _values(self, record: int = 0) -> dict[str, float]:
+        found = self._findings.params | self._findings.initial[record] if self._findings else {}
+        values = {name: found.get(name, value) for name, value in self._spec.values.items()}
+        return {name: value for name, value in values.items() if not isinstance(value, Param)}
+
+    @property
+    def _setup(self) -> Setup:
+        return self._findings.setup if self._findings else Setup(("zoh",) * len(self.inputs))
+
+    @property
+    def _dt(self) -> float | None:
+        return self._findings.dt if self._findings else None
+
+    @property
+    def _input_ports(self) -> Ports:
+        return Ports("input", self.inputs, self._findings.input_aliases if self._findings else ())
+
+    @property
+    def _output_ports(self) -> Ports:
+        return Ports("output", self.outputs, self._findings.output_aliases if self._findings else ())
+
+    def _training_experiments(
+        self, records: list[Data], inputs: Ports, outputs: Ports, dt: float | None = None
+    ) -> tuple[list[Experiment], float | None]:
+        """Also gives the sample time, if the records have one in common."""
+        if any(record.y is None for record in records):
+            raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
+        experiments = [Experiment.of(record, inputs, outputs) for record in records]
+        if self._spec.is_discrete:
+            for experiment in experiments:
+                dt = discrete_interval(experiment, dt)
+            return experiments, dt
+        experiments = [timed_for_ode(experiment, dt) for experiment in experiments]
+        intervals = {experiment.clock.dt for experiment in experiments}
+        return experiments, intervals.pop() if len(intervals) == 1 else None
+
+    def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
+        spec, values = self._spec, self._values()
+        given = self._checked_initial(initial)
+        open_states = [name for name in spec.states if name in spec.free and name not in given]
+        if warmup is None:
+            warmup = min(warm.DEFAULT_WARMUP, len(record) // 4) if open_states and not record.periodic else 0
+        warmup = whole_number(warmup, "warmup", 0, len(record))
+
+        can_warm = warmup and open_states and record.y is not None and not record.periodic
+        experiment = Experiment.of(record, self._input_ports, self._output_ports if can_warm else None)
+        if spec.is_discrete:
+            discrete_interval(experiment, self._dt)
+        else:
+            experiment = timed_for_ode(experiment, self._dt)
+        window = experiment[:warmup] if can_warm else None
+        window = window if window and window.shares().any() else None
+
+        if missing := [name for name in spec.free if name not in values | given and not (window and name in open_states)]:
+            raise FreerunError(f"The model has no value yet for {missing}. Call fit, or set them with with_params.")
+        if window:
+            known = {name: value for name, value in values.items() if name not in open_states} | given
+            variances = self._findings.variances if self._findings else None
+            values = warm.initial_states(self._engine, window, self._setup, known, values, variances)
+        return FreeRun(*accurate_run(self._engine, experiment, self._setup, values | given), warmup)
+
+    def _checked_initial(self, initial: Mapping[str, float] | None) -> dict[str, float]:
+        if initial is None:
+            return {}
+        if not isinstance(initial, Mapping):
+            raise FreerunError(f"initial must be a dict of state name to value, not {initial!r}.")
+        for name in initial.keys() - self._spec.states.keys():
+            raise unknown_name("state", name, self._spec.states)
+        given = {name: finite_number(value, f"The initial value of {name!r}") for name, value in initial.items()}
+        self._spec.with_values(given)  # Refuses a value outside the state's limits.
+        return given
+
+    def _describe(self) -> dict[str, Any]:
+        return self._spec.describe() | {"fit": self._findings and self._findings.describe()}
+
+    @classmethod
+    def _restore(cls, description: dict[str, Any]) -> Self:
+        spec, model = Specification.restore(description), object.__new__(cls)
+        if spec.is_discrete != issubclass(cls, Discrete):
+            raise FreerunError(f"It is damaged: the family does not suit the integrator {spec.integrator!r}.")
+        StateSpace.__init__(model, spec, description["fit"] and Findings.restore(description["fit"], spec))
+        return model
+
+
+class ODE(StateSpace):
+    """Differential equations, written as a plain NumPy function.
+
+    Args:
+        equations: `(x, u, p) -> {state: derivative}`, where `x`, `u` and `p` give the states, inputs and
+            parameters by name, and `u.t` is the time. It is called once, here, and compiled.
+        states: Each state's initial value. A number is fixed; a `(low, high)` pair or a `Param` is estimated.
+        params: The parameters, in the same way.
+        inputs: The inputs' names.
+        outputs: The names of the measured states, or a function `(x, u, p) -> {name: value}`. Left out,
+            every state is an output.
+        limits: `(low, high)` for any state that is held within a range, with None for no limit.
+        integrator: "euler", "heun", "rk3", "rk4" or "rk5". Left out, it is chosen.
+        substeps: The steps to take in each sample interval. Left out, they are chosen and checked.
+
+    >>> import numpy as np
+    >>> import freerun as fr
+    >>> t = np.linspace(0, 5, 51)
+    >>> decay = fr.ODE(lambda x, u, p: {"y": -p.a * x.y}, states={"y": 1.0}, params={"a": (0.01, 100)})
+    >>> round(decay.fit(fr.Data(None, np.exp(-0.7 * t), t=t), seed=0).params["a"], 4)
+    0.7
+    """
+
+    _family = "ode"
+
+    def __init__(
+        self,
+        equations: Equations,
+        states: Mapping[str, ValueLike],
+        params: Mapping[str, ValueLike] | None = None,
+        inputs: Sequence[str] = (),
+        outputs: Sequence[str] | Equations | None = None,
+        *,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+        integrator: str | None = None,
+        substeps: int | None = None,
+    ) -> None:
+        if integrator == DISCRETE:
+            raise FreerunError("For difference equations, use fr.Discrete.")
+        spec = Specification.checked(params, states, inputs, limits, integrator, substeps)
+        super().__init__(traced(spec, equations, outputs))
+
+
+class Discrete(StateSpace):
+    """Difference equations: like `ODE`, but `equations` returns each state's value at the next sample.
+
+    The output at a sample comes from the state and the input at that sample. A fitted model remembers its
+    sample time, and refuses a record with another.
+
+    >>> import freerun as fr
+    >>> lag = fr.Discrete(lambda x, u, p: {"y": 0.5 * x.y + u.u}, states={"y": 0.0}, inputs=["u"])
+    >>> lag.simulate(fr.Data([1, 0, 0, 0]))
+    array([0.  , 1.  , 0.5 , 0.25])
+    """
+
+    _family = "discrete"
+
+    def __init__(
+        self,
+        equations: Equations,
+        states: Mapping[str, ValueLike],
+        params: Mapping[str, ValueLike] | None = None,
+        inputs: Sequence[str] = (),
+        outputs: Sequence[str] | Equations | None = None,
+        *,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+    ) -> None:
+        super().__init__(traced(Specification.checked(params, states, inputs, limits, DISCRETE, 1), equations, outputs))

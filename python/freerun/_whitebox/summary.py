@@ -1,0 +1,70 @@
+"""A model in words, for `print`."""
+
+from collections.abc import Sequence
+
+from .._param import Param
+from .._score import Score
+from .engine import DEFAULT_INTEGRATOR
+from .findings import Findings, Report
+from .specification import Specification
+
+
+def summary(title: str, spec: Specification, findings: Findings | None) -> str:
+    report = findings.report if findings else None
+    heading = f"{title} from {', '.join(spec.inputs) or 'no input'} to {', '.join(spec.output_names)}"
+    if report:
+        heading += f", fitted to {report.samples:,} samples" + (f" in {report.records} records" * (report.records > 1))
+    lines = [heading, "", *_table(_value_rows(spec, findings, report)), ""]
+
+    facts = []
+    if report:
+        scores = {name: Score(report.rmse[name], report.nmse[name], report.samples) for name in report.rmse}
+        facts += [(f"Training {name}", str(score)) for name, score in scores.items()]
+    if not spec.is_discrete:
+        if findings and spec.inputs:
+            facts.append(("Hold", ", ".join(f"{name} {hold}" for name, hold in zip(spec.inputs, findings.holds, strict=True))))
+        facts.append(("Stepping", _stepping(spec, findings)))
+    if report:
+        facts.append(("Search", f"{report.search} (seed {report.seed})"))
+        facts += [("Loss", report.loss)] * (report.loss != "squares")
+        facts += [("Note", note) for note in _notes(report)]
+    return "\n".join([*lines, *_table(facts)]).rstrip()
+
+
+def _value_rows(spec: Specification, findings: Findings | None, report: Report | None) -> list[Sequence[str]]:
+    found = findings.params | findings.initial[0] if findings else {}
+    rows: list[Sequence[str]] = [("", "value", "range")]
+    for name, value in spec.values.items():
+        label = name if name in spec.params else f"{name} at start"
+        if isinstance(value, Param):
+            span = f"{value.low:g} to {value.high:g}" + ", log" * value.is_log
+            span += "  <- on a bound" if report and name in report.on_bounds else ""
+            rows.append((label, f"{found[name]:.6g}" if name in found else "?", span))
+        else:
+            rows.append((label, f"{value:.6g}", "fixed"))
+    return rows
+
+
+def _stepping(spec: Specification, findings: Findings | None) -> str:
+    integrator = spec.integrator or DEFAULT_INTEGRATOR
+    if spec.substeps:
+        return f"{integrator}, {spec.substeps} step(s) a sample, as set"
+    step = f"step {findings.step:.4g}" if findings and findings.step else "one step a sample" if findings else None
+    return f"{integrator}, {step}, checked at a finer one" if step else f"{integrator}, step chosen for each record"
+
+
+def _notes(report: Report) -> list[str]:
+    notes = [
+        f"The data say nothing about {names[0]}."
+        if len(names) == 1
+        else f"The data cannot separate {', '.join(names)}: other values fit as well. Fix one of them."
+        for names in report.unidentifiable
+    ]
+    if report.on_bounds:
+        notes.append(f"On a bound: {', '.join(report.on_bounds)}. Widen the range, unless it is a physical limit.")
+    return notes + report.warnings
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,97 @@
+"""Records and unknowns, put together as a cost."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array
+from .._param import Param
+from .engine import Engine, Run, Setup
+from .experiment import Experiment
+
+
+class Task:
+    """The unknowns are the free parameters, then each experiment's free initial states in turn.
+
+    A point is a place in the unit box, with a coordinate for each unknown. Its cost is the NMSE: each
+    output's mean square error in percent of its entry in `variances`, averaged over the outputs.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        experiments: Sequence[Experiment],
+        variances: Array,
+        known: Mapping[str, float] = {},
+        threads: int | None = None,
+    ) -> None:
+        spec = engine.spec
+        self.engine, self.experiments, self.variances, self.threads = engine, experiments, variances, threads
+        self.known = {name: value for name, value in spec.values.items() if not isinstance(value, Param)} | {**known}
+        self.params = [name for name in spec.params if name not in self.known]
+        self.states = [name for name in spec.states if name not in self.known]
+        self.unknowns = self.params + self.states * len(experiments)
+        self.ranges = [spec.free[name] for name in self.unknowns]
+        self._latest: dict[tuple[Setup, bool], _core.Problem] = {}
+
+    @cached_property
+    def _targets(self) -> list[list[tuple[Array, Array]]]:
+        shares = [experiment.shares() for experiment in self.experiments]
+        totals = sum((share.sum(axis=0) for share in shares), np.zeros(len(self.variances)))
+        is_seen = totals > 0
+        scales = np.divide(100, is_seen.sum() * self.variances * totals, out=np.zeros_like(totals), where=is_seen)
+        return [
+            list(zip(np.where(share > 0, experiment.measured, 0.0).T, np.sqrt(share * scales).T, strict=True))  # type: ignore[arg-type]
+            for experiment, share in zip(self.experiments, shares, strict=True)
+        ]
+
+    def _axes_of(self, experiment: int) -> dict[str, int]:
+        first_state = len(self.params) + experiment * len(self.states)
+        return {name: axis for axis, name in [*enumerate(self.params), *enumerate(self.states, first_state)]}
+
+    def problem(self, setup: Setup, *, of_values: bool = False) -> _core.Problem:
+        """With `of_values`, it takes the values themselves for points, and one initial state for all."""
+        if (problem := self._latest.get((setup, of_values))) is None:
+            parts = []
+            for place, (experiment, targets) in enumerate(zip(self.experiments, self._targets, strict=True)):
+                sources = self.known | self._axes_of(0 if of_values else place)
+                parts.append((self.engine.course(experiment, setup, targets), [sources[n] for n in self.engine.variables]))
+            axes = [None] * len(self._axes_of(0)) if of_values else [(r.low, r.high, r.is_log) for r in self.ranges]
+            problem = _core.Problem(self.engine.system(setup), parts, axes, self.threads)
+            # A problem holds its records' rows, so only the few that a ladder of steps comes back to are kept.
+            self._latest = dict([*self._latest.items()][-2:]) | {(setup, of_values): problem}
+        return problem
+
+    def values(self, point: Array) -> list[dict[str, float]]:
+        """Every parameter and initial state, for each experiment."""
+        found = _core.values_at([(r.low, r.high, r.is_log) for r in self.ranges], point.tolist())
+        return [
+            self.known | {name: found[axis] for name, axis in self._axes_of(place).items()}
+            for place in range(len(self.experiments))
+        ]
+
+    def point(self, values: Mapping[str, float]) -> Array:
+        """The nearest point to `values`. An unknown that they lack takes its guess, or the middle of its range."""
+        wanted = [values.get(name, r.guess) for name, r in zip(self.unknowns, self.ranges, strict=True)]
+        inside = [r.low if v is None else min(max(v, r.low), r.high) for v, r in zip(wanted, self.ranges, strict=True)]
+        point = _core.point_at([(r.low, r.high, r.is_log) for r in self.ranges], inside)
+        return np.where([value is None for value in wanted], 0.5, np.clip(point, 0, 1))
+
+    def runs(self, point: Array, setup: Setup) -> list[Run]:
+        return [self.engine.run(e, setup, values) for e, values in zip(self.experiments, self.values(point), strict=True)]
+
+    @cached_property
+    def measured(self) -> Array:
+        """All the experiments' measurements end to end, and NaN where they count for nothing."""
+        return np.concatenate([np.where(e.shares() > 0, e.measured, np.nan) for e in self.experiments])  # type: ignore[arg-type]
+
+
+def variances_of(experiments: Sequence[Experiment]) -> Array:
+    """Each output's variance over all the measurements that count, and NaN where there are none."""
+    measured = np.concatenate([experiment.measured for experiment in experiments])  # type: ignore[arg-type]
+    counts = np.concatenate([experiment.shares() for experiment in experiments]) > 0
+    columns = [column[kept] for column, kept in zip(measured.T, counts.T, strict=True)]
+    # Less its first value, a constant has a variance of exactly zero.
+    return np.array([np.var(column - column[0]) if len(column) else np.nan for column in columns])

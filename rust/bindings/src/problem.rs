@@ -1,0 +1,132 @@
+//! Costs, slopes and descents for many candidates on many records.
+
+use freerun_dynamics::{self as dynamics, Axis, Evaluator, Part, Slopes, Source};
+use freerun_search::{Bounds, LeastSquares, Objective, Stopped, descend};
+use numpy::{PyArray1, PyReadonlyArray2};
+use pyo3::prelude::*;
+
+use crate::system::{Course, System};
+use crate::{refuse, workers};
+
+pub type Vector<'py> = Bound<'py, PyArray1<f64>>;
+
+/// The rows, end to end.
+pub fn flatten(points: &PyReadonlyArray2<f64>) -> Vec<f64> {
+    points.as_array().iter().copied().collect()
+}
+
+/// A Python `int` is an axis, and a `float` is a value.
+#[derive(FromPyObject)]
+enum SourceArgument {
+    Free(usize),
+    Fixed(f64),
+}
+
+/// The two ends, and whether the scale between them is logarithmic.
+type Range = (f64, f64, bool);
+
+fn axis((low, high, is_log): Range) -> Axis {
+    if is_log { Axis::Log(low, high) } else { Axis::Linear(low, high) }
+}
+
+#[pyfunction]
+pub fn values_at(ranges: Vec<Range>, point: Vec<f64>) -> Vec<f64> {
+    ranges.into_iter().zip(point).map(|(range, coordinate)| axis(range).value(coordinate)).collect()
+}
+
+#[pyfunction]
+pub fn point_at(ranges: Vec<Range>, values: Vec<f64>) -> Vec<f64> {
+    ranges.into_iter().zip(values).map(|(range, value)| axis(range).coordinate(value)).collect()
+}
+
+fn slopes((kind, width): (String, f64)) -> PyResult<Slopes> {
+    match kind.as_str() {
+        "tangents" => Ok(Slopes::Tangents),
+        "forward" => Ok(Slopes::Forward(width)),
+        "central" => Ok(Slopes::Central(width)),
+        _ => Err(refuse(format!("no kind of slope is called {kind:?}"))),
+    }
+}
+
+#[pyclass(frozen, module = "freerun._core")]
+pub struct Problem {
+    problem: dynamics::Problem,
+    threads: Option<usize>,
+}
+
+impl Problem {
+    /// Does `work`, which is about `runs` free runs.
+    pub fn work<T: Send>(
+        &self,
+        py: Python<'_>,
+        runs: usize,
+        slopes: Slopes,
+        work: impl FnOnce(&Evaluator) -> Result<T, Stopped> + Send,
+    ) -> PyResult<T> {
+        let problem = &self.problem;
+        let size = problem.operations().saturating_mul(runs);
+        workers::run(py, self.threads, size, |cancel| work(&Evaluator { problem, slopes, cancel }))
+    }
+}
+
+#[pymethods]
+impl Problem {
+    #[new]
+    fn new(
+        system: &System,
+        parts: Vec<(Course<'_>, Vec<SourceArgument>)>,
+        axes: Vec<Option<Range>>,
+        threads: Option<usize>,
+    ) -> PyResult<Self> {
+        let source = |source| match source {
+            SourceArgument::Free(axis) => Source::Free(axis),
+            SourceArgument::Fixed(value) => Source::Fixed(value),
+        };
+        let part = |(course, sources): (Course, Vec<_>)| {
+            Ok(Part { schedule: course.schedule(&system.0)?, sources: sources.into_iter().map(source).collect() })
+        };
+        let parts = parts.into_iter().map(part).collect::<PyResult<_>>()?;
+        Ok(Self { problem: dynamics::Problem::new(system.0.clone(), parts, axes.into_iter().map(|range| range.map_or(Axis::Direct, axis)).collect()), threads })
+    }
+
+    #[getter]
+    fn dimensions(&self) -> usize {
+        self.problem.dimensions()
+    }
+
+    #[getter]
+    fn steps(&self) -> usize {
+        self.problem.steps()
+    }
+
+    fn costs<'py>(&self, py: Python<'py>, points: PyReadonlyArray2<f64>) -> PyResult<Vector<'py>> {
+        let points = flatten(&points);
+        let runs = points.len() / self.dimensions();
+        Ok(PyArray1::from_vec(py, self.work(py, runs, Slopes::Tangents, |evaluator| evaluator.costs(&points, None))?))
+    }
+
+    fn linearize<'py>(&self, py: Python<'py>, point: Vec<f64>, slopes: (String, f64)) -> PyResult<(Vector<'py>, Vector<'py>)> {
+        let runs = 3 * self.dimensions();
+        let local = self.work(py, runs, self::slopes(slopes)?, |evaluator| evaluator.linearize(&point))?.remove(0);
+        Ok((PyArray1::from_vec(py, local.gradient), PyArray1::from_vec(py, local.curvature)))
+    }
+
+    fn descend<'py>(
+        &self,
+        py: Python<'py>,
+        starts: PyReadonlyArray2<f64>,
+        slopes: (String, f64),
+        iterations: usize,
+        tolerance: f64,
+    ) -> PyResult<(Vector<'py>, Vector<'py>, usize)> {
+        let (starts, bounds) = (flatten(&starts), Bounds::cube(self.dimensions(), 0.0, 1.0));
+        let ends = self.work(py, starts.len() * iterations, self::slopes(slopes)?, |evaluator| {
+            descend(evaluator, &bounds, &starts, iterations, tolerance)
+        })?;
+        Ok((
+            PyArray1::from_vec(py, ends.iter().flat_map(|end| end.point.clone()).collect()),
+            PyArray1::from_vec(py, ends.iter().map(|end| end.cost).collect()),
+            ends.iter().map(|end| end.iterations).sum(),
+        ))
+    }
+}
