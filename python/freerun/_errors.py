@@ -21,7 +21,9 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a search. `best` is its result so far, or None if nothing had been evaluated."""
 
     def __init__(self, best: Any) -> None:
-        super().__init__("the best result so far is this exception's .best (at a prompt: sys.last_value.best)")
+        super().__init__(
+            "the best result so far is this exception's .best (at a prompt: sys.last_value.best)"
+        )
         self.best = best
 
 

@@ -53,7 +53,9 @@ class Model(ABC):
     def _restore(cls, description: dict[str, Any]) -> Self: ...
 
     @overload
-    def simulate(self, data: Data, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Array: ...
+    def simulate(
+        self, data: Data, *, warmup: int | None = None, initial: Mapping[str, float] | None = None
+    ) -> Array: ...
 
     @overload
     def simulate(
@@ -83,7 +85,9 @@ class Model(ABC):
             runs.append(outputs[:, 0] if outputs.shape[1] == 1 and not is_column else outputs)
         return runs[0] if isinstance(data, Data) else runs
 
-    def score(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Score:
+    def score(
+        self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None
+    ) -> Score:
         """The error of `simulate`'s free run over all the records, leaving out each one's warm-up."""
         simulated, measured = [], []
         for record in as_records(data):
@@ -107,7 +111,10 @@ class Model(ABC):
 
     def _to_json(self) -> str:
         header = {"format": FORMAT, "version": VERSION, "freerun": _core.__version__, "family": self._family}
-        lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in (header | self._describe()).items())
+        lines = (
+            f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}"
+            for k, v in (header | self._describe()).items()
+        )
         return "{\n  " + ",\n  ".join(lines) + "\n}"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -136,7 +143,9 @@ def _from_json(text: str | bytes) -> Model:
             f"It has format version {description.get('version')!r}, and this freerun reads {VERSION}. Upgrade freerun."
         )
     if str(description.get("family")) not in Model._families:
-        raise FreerunError(f"This freerun has no model family {description.get('family')!r}. Upgrade freerun.")
+        raise FreerunError(
+            f"This freerun has no model family {description.get('family')!r}. Upgrade freerun."
+        )
     try:
         return Model._families[description["family"]]._restore(description)
     except FreerunError:

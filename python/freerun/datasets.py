@@ -45,7 +45,9 @@ def cascaded_tanks() -> Benchmark:
     By M. Schoukens, P. Mattsson, T. Wigren and J.-P. Noël, under CC BY-SA 4.0: doi 10.4121/12960104.
     """
     arrays = _matlab_file(_TANKS, "dataBenchmark.mat")
-    return Benchmark(*(Data(arrays[f"u{part}"], arrays[f"y{part}"], dt=4.0, hold="zoh") for part in ("Est", "Val")))
+    return Benchmark(
+        *(Data(arrays[f"u{part}"], arrays[f"y{part}"], dt=4.0, hold="zoh") for part in ("Est", "Val"))
+    )
 
 
 def _matlab_file(archive: _Archive, name: str) -> dict[str, Any]:
@@ -62,7 +64,9 @@ def _content(archive: _Archive, name: str) -> bytes:
     import pooch
 
     try:
-        path = pooch.retrieve(archive.url, archive.sha256, fname=f"{archive.folder}.zip", path=pooch.os_cache("freerun"))
+        path = pooch.retrieve(
+            archive.url, archive.sha256, fname=f"{archive.folder}.zip", path=pooch.os_cache("freerun")
+        )
     except (OSError, ValueError) as error:
         raise FreerunError(
             f"Could not download {archive.url}: {error}\nUnpack it by hand, and set FREERUN_DATA to a folder that "

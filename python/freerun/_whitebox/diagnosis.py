@@ -34,7 +34,9 @@ def wild_samples(task: Task, outputs: Array) -> str | None:
     """Names a few samples that stand far out from the rest, and carry much of the cost between them."""
     residuals = task.measured - outputs
     starts = np.cumsum([0, *map(len, task.experiments)])
-    for name, residual, variance in zip(task.engine.spec.output_names, residuals.T, task.variances, strict=True):
+    for name, residual, variance in zip(
+        task.engine.spec.output_names, residuals.T, task.variances, strict=True
+    ):
         squares = np.nan_to_num(residual**2)
         # Most fits end here, without the cost of a median.
         if not squares.max() > max(1e-4 * variance, min(32, len(squares) / 4) * squares.mean()):

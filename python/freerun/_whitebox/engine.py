@@ -11,7 +11,7 @@ from .._settings import backend
 from .._tracing import Node
 from .domains import implied_limits
 from .experiment import Experiment
-from .specification import Specification
+from .specification import MOST_SUBSTEPS, Specification
 
 DEFAULT_INTEGRATOR = "rk4"
 
@@ -78,9 +78,12 @@ class Engine:
 
     def substeps(self, experiment: Experiment, setup: Setup) -> int:
         interval = experiment.clock.usual_interval
-        return self.spec.substeps or (math.ceil(interval / setup.step * (1 - 1e-6)) if interval and setup.step else 1)
+        needed = interval / setup.step * (1 - 1e-6) if interval and setup.step else 1
+        return self.spec.substeps or math.ceil(min(max(needed, 1), MOST_SUBSTEPS))
 
-    def course(self, experiment: Experiment, setup: Setup, targets: Sequence[tuple[Array, Array]] = ()) -> Course:
+    def course(
+        self, experiment: Experiment, setup: Setup, targets: Sequence[tuple[Array, Array]] = ()
+    ) -> Course:
         clock, is_discrete = experiment.clock, self.spec.is_discrete
         holds = [stated or found for stated, found in zip(experiment.holds, setup.holds, strict=True)]
         inputs = list(zip(experiment.inputs, holds, strict=True))

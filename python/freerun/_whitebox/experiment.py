@@ -32,7 +32,7 @@ class Experiment:
             tuple(given.values[:, column] for column in columns) if given else (),
             tuple(record._holds[column] for column in columns),
             record.periodic,
-            measured.values[:, outputs.columns(measured)] if outputs and measured else None,
+            measured.values.T[outputs.columns(measured)].T if outputs and measured else None,
         )
 
     def __len__(self) -> int:

@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from .._data import HOLDS
-from .._errors import FreerunError, finite_number, whole_number
+from .._json import restored
 from .engine import Setup
 from .specification import Specification
+from .stepping import MOST_PERIODS
 
 
 @dataclass(frozen=True)
@@ -61,28 +62,19 @@ class Findings:
 
     @classmethod
     def restore(cls, saved: Mapping[str, Any], spec: Specification) -> Self:
-        def estimates(values: Mapping[str, Any], group: Mapping[str, Any]) -> dict[str, float]:
-            return {name: finite_number(values[name], name) for name in group if name in spec.free and name in values}
-
-        def positive(value: Any, what: str) -> float:
-            if finite_number(value, what) <= 0:
-                raise FreerunError(f"{what} must be positive, not {value}.")
-            return float(value)
-
-        findings = cls(
-            params=estimates(saved["params"], spec.params),
-            initial=[estimates(states, spec.states) for states in saved["initial"]],
-            holds=tuple(HOLDS[HOLDS.index(hold)] for hold in saved["holds"]),
-            step=None if saved["step"] is None else positive(saved["step"], "step"),
-            periods=whole_number(saved["periods"], "periods", 1, 4096),
-            dt=None if saved["dt"] is None else positive(saved["dt"], "dt"),
-            variances=tuple(positive(variance, "A variance") for variance in saved["variances"]),
-            input_aliases=tuple(map(str, saved["input_aliases"])),
-            output_aliases=tuple(map(str, saved["output_aliases"])),
-            report=saved["report"] and Report(**saved["report"]),
-        )
-        inputs = {len(spec.inputs), len(findings.holds), len(findings.input_aliases or spec.inputs)}
-        outputs = {len(spec.outputs), len(findings.variances), len(findings.output_aliases or spec.outputs)}
-        if len(inputs) > 1 or len(outputs) > 1 or not findings.initial:
-            raise FreerunError("It is damaged: the fit does not match the model's inputs and outputs.")
-        return findings
+        found = restored(cls, saved)
+        inputs = {len(spec.inputs), len(found.holds), len(found.input_aliases or spec.inputs)}
+        outputs = {len(spec.outputs), len(found.variances), len(found.output_aliases or spec.outputs)}
+        estimated = found.params.keys() | {name for states in found.initial for name in states}
+        if len(inputs) > 1 or len(outputs) > 1 or not found.initial or not estimated <= spec.free.keys():
+            raise ValueError("the fit does not match the model")
+        sizes = [size for size in (found.step, found.dt, *found.variances) if size is not None]
+        if (
+            min(sizes, default=1) <= 0
+            or not 1 <= found.periods <= 2 * MOST_PERIODS
+            or not set(found.holds) <= set(HOLDS)
+        ):
+            raise ValueError("the fit's settings are out of range")
+        if found.report and any(found.report.nmse.get(name, -1) < 0 for name in found.report.rmse):
+            raise ValueError("the fit's scores are out of range")
+        return found

@@ -34,17 +34,26 @@ class Options:
 def fit(task: Task, options: Options) -> tuple[Estimate, Report]:
     """On Ctrl-C, raises `Interrupted` with the best `Estimate` so far."""
     _check_there_is_something_to_learn(task)
-    seed = secrets.randbelow(2**32) if options.seed is None else whole_number(options.seed, "seed", 0, 2**64 - 1)
+    seed = (
+        secrets.randbelow(2**32) if options.seed is None else whole_number(options.seed, "seed", 0, 2**64 - 1)
+    )
     open_holds = [] if task.engine.spec.is_discrete else _unstated_holds(task.experiments)
     setup = Setup(_likely_holds(task.experiments))
     if options.loss == "huber":
-        setup = replace(setup, huber=huber_thresholds(0.2 * (task.measured - _medians(task.measured)), task.variances))
+        setup = replace(
+            setup, huber=huber_thresholds(0.2 * (task.measured - _medians(task.measured)), task.variances)
+        )
 
     method, count = options.method or JADE(), len(task.unknowns)
     generations = method.generations or 3000
     guesses = task.point({})[None][: any(r.guess is not None for r in task.ranges)]
     search = _core.Search(
-        method, method.population or max(48, 10 * count), generations, None if method.generations else 1e-3, guesses, seed
+        method,
+        method.population or max(48, 10 * count),
+        generations,
+        None if method.generations else 1e-3,
+        guesses,
+        seed,
     )
     try:
         with Progress(options.progress) as progress:
@@ -62,18 +71,31 @@ def fit(task: Task, options: Options) -> tuple[Estimate, Report]:
                 checked = check_step(task, estimate.point, setup)
     except KeyboardInterrupt:
         found = search.run
-        raise Interrupted(Estimate(np.array(found.best_point), found.best_cost, setup) if found.evaluations else None) from None
+        raise Interrupted(
+            Estimate(np.array(found.best_point), found.best_cost, setup) if found.evaluations else None
+        ) from None
     why = f"JADE {'converged' if found.converged else 'stopped'} after {found.generations} generations"
     return estimate, _report(task, estimate, checked, options, seed, why, found.evaluations, found.failures)
 
 
 def _report(
-    task: Task, estimate: Estimate, checked: Checked, options: Options, seed: int, search: str, evaluations: int, failures: int
+    task: Task,
+    estimate: Estimate,
+    checked: Checked,
+    options: Options,
+    seed: int,
+    search: str,
+    evaluations: int,
+    failures: int,
 ) -> Report:
     outputs = joined(checked.runs)
     if math.isinf(estimate.cost) or not np.isfinite(outputs).all():
         raise _all_diverged(task, estimate)
-    warnings = [f"The best run still changes with {checked.doubt}, so the estimates may too."] if checked.doubt else []
+    warnings = (
+        [f"The best run still changes with {checked.doubt}, so the estimates may too."]
+        if checked.doubt
+        else []
+    )
     if options.loss == "squares" and (wild := diagnosis.wild_samples(task, outputs)):
         warnings.append(wild)
     for message in warnings:
@@ -97,7 +119,9 @@ def _report(
 
 def _check_there_is_something_to_learn(task: Task) -> None:
     if not task.unknowns:
-        raise FreerunError("There is nothing to estimate. Give a (low, high) range, or call simulate as it is.")
+        raise FreerunError(
+            "There is nothing to estimate. Give a (low, high) range, or call simulate as it is."
+        )
     if (count := np.count_nonzero(~np.isnan(task.measured))) <= len(task.unknowns):
         raise FreerunError(
             f"{count} measured values cannot determine {len(task.unknowns)} unknowns. Fix some, or bring more data."
@@ -106,7 +130,9 @@ def _check_there_is_something_to_learn(task: Task) -> None:
 
 def _all_diverged(task: Task, estimate: Estimate) -> FreerunError:
     values = task.values(estimate.point)[0]
-    ends = [run.diverged_at for run in task.runs(estimate.point, estimate.setup) if run.diverged_at is not None]
+    ends = [
+        run.diverged_at for run in task.runs(estimate.point, estimate.setup) if run.diverged_at is not None
+    ]
     shown = ", ".join(f"{name}={values[name]:.4g}" for name in dict.fromkeys(task.unknowns))
     return FreerunError(
         f"No candidate got through the data. The first ({shown}) "
@@ -117,7 +143,12 @@ def _all_diverged(task: Task, estimate: Estimate) -> FreerunError:
 
 
 def _medians(measured: Array) -> Array:
-    return np.array([np.median(column[~np.isnan(column)]) if not np.isnan(column).all() else np.nan for column in measured.T])
+    return np.array(
+        [
+            np.median(column[~np.isnan(column)]) if not np.isnan(column).all() else np.nan
+            for column in measured.T
+        ]
+    )
 
 
 def _unstated_holds(experiments: Sequence[Experiment]) -> list[int]:
@@ -135,5 +166,11 @@ def _likely_holds(experiments: Sequence[Experiment]) -> tuple[str, ...]:
     for channel in range(len(experiments[0].inputs)):
         stated = [hold for experiment in experiments if (hold := experiment.holds[channel])]
         changes = np.diff(max((experiment.inputs[channel] for experiment in experiments), key=len))
-        holds.append(stated[0] if stated else "smooth" if changes[1:] @ changes[:-1] > 0.25 * changes @ changes else "zoh")
+        holds.append(
+            stated[0]
+            if stated
+            else "smooth"
+            if changes[1:] @ changes[:-1] > 0.25 * changes @ changes
+            else "zoh"
+        )
     return tuple(holds)

@@ -1,8 +1,8 @@
 """`ODE` and `Discrete`, and the calls that they share."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -32,8 +32,10 @@ from .training import training_variances, with_weights
 class StateSpace(Model):
     """A model with named states and parameters."""
 
-    def __init__(self, spec: Specification, findings: Findings | None = None) -> None:
-        self._spec, self._findings, self._engine = spec, findings, Engine(spec)
+    def __init__(
+        self, spec: Specification, findings: Findings | None = None, engine: Engine | None = None
+    ) -> None:
+        self._spec, self._findings, self._engine = spec, findings, engine or Engine(spec)
         self._cost_task: tuple[Any, Task] | None = None
 
     @property
@@ -52,13 +54,12 @@ class StateSpace(Model):
     @property
     def params(self) -> dict[str, float]:
         """Every parameter that has a value, fixed or estimated."""
-        return {name: value for name, value in self._values().items() if name in self._spec.params}
+        return {name: value for name, value in self._values[0].items() if name in self._spec.params}
 
     @property
     def initial(self) -> list[dict[str, float]]:
         """Every initial state that has a value, for each training record."""
-        records = range(len(self._findings.initial) if self._findings else 1)
-        return [{n: v for n, v in self._values(record).items() if n in self._spec.states} for record in records]
+        return [{n: v for n, v in own.items() if n in self._spec.states} for own in self._values]
 
     @property
     def hold(self) -> dict[str, str]:
@@ -105,7 +106,9 @@ class StateSpace(Model):
         outputs = self._output_ports.remembering(records[0]._outputs)
         experiments, dt = self._training_experiments(records, inputs, outputs)
         if weights is not None:
-            experiments = with_weights(experiments, records, outputs, [weights] if isinstance(data, Data) else weights)
+            experiments = with_weights(
+                experiments, records, outputs, [weights] if isinstance(data, Data) else weights
+            )
         variances = training_variances(experiments, self.outputs, is_robust=loss == "huber")
         task = Task(self._engine, experiments, variances, threads=as_threads(threads))
 
@@ -145,8 +148,12 @@ class StateSpace(Model):
         key = as_records(data), as_threads(threads), backend()
         cached = self._cost_task
         if cached is None or cached[0] != key:
-            experiments, _ = self._training_experiments(key[0], self._input_ports, self._output_ports, self._dt)
-            task = Task(self._engine, experiments, training_variances(experiments, self.outputs), threads=key[1])
+            experiments, _ = self._training_experiments(
+                key[0], self._input_ports, self._output_ports, self._dt
+            )
+            task = Task(
+                self._engine, experiments, training_variances(experiments, self.outputs), threads=key[1]
+            )
             self._cost_task = cached = key, task
         return accurate_costs(cached[1], self._setup, rows)
 
@@ -158,30 +165,33 @@ class StateSpace(Model):
             def kept(estimates: Mapping[str, float]) -> dict[str, float]:
                 return {name: estimate for name, estimate in estimates.items() if name not in values}
 
-            findings = replace(findings, params=kept(findings.params), initial=[*map(kept, findings.initial)], report=None)
-        return self._made(spec, findings, Engine(spec))
+            findings = replace(
+                findings, params=kept(findings.params), initial=[*map(kept, findings.initial)], report=None
+            )
+        return self._made(spec, findings)
 
     def __str__(self) -> str:
         return summary(type(self).__name__, self._spec, self._findings)
 
     __repr__ = __str__
 
-    def _made(self, spec: Specification, findings: Findings | None, engine: Engine) -> Self:
-        model = copy.copy(self)
-        model._spec, model._findings, model._engine, model._cost_task = spec, findings, engine, None
+    @classmethod
+    def _made(cls, spec: Specification, findings: Findings | None, engine: Engine | None = None) -> Self:
+        model = object.__new__(cls)
+        StateSpace.__init__(model, spec, findings, engine)
         return model
 
-    def __copy__(self) -> Self:
-        model = object.__new__(type(self))
-        vars(model).update(vars(self))
-        return model
+    @cached_property
+    def _values(self) -> list[dict[str, float]]:
+        """Everything that has a value, for each training record."""
+        found = (
+            [self._findings.params | states for states in self._findings.initial] if self._findings else [{}]
+        )
+        return [
+            {n: v for n, v in (self._spec.values | own).items() if not isinstance(v, Param)} for own in found
+        ]
 
-    def _values(self, record: int = 0) -> dict[str, float]:
-        found = self._findings.params | self._findings.initial[record] if self._findings else {}
-        values = {name: found.get(name, value) for name, value in self._spec.values.items()}
-        return {name: value for name, value in values.items() if not isinstance(value, Param)}
-
-    @property
+    @cached_property
     def _setup(self) -> Setup:
         return self._findings.setup if self._findings else Setup(("zoh",) * len(self.inputs))
 
@@ -189,7 +199,7 @@ class StateSpace(Model):
     def _dt(self) -> float | None:
         return self._findings.dt if self._findings else None
 
-    @property
+    @cached_property
     def _input_ports(self) -> Ports:
         return Ports("input", self.inputs, self._findings.input_aliases if self._findings else ())
 
@@ -213,7 +223,7 @@ class StateSpace(Model):
         return experiments, intervals.pop() if len(intervals) == 1 else None
 
     def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
-        spec, values = self._spec, self._values()
+        spec, values = self._spec, self._values[0]
         given = self._checked_initial(initial)
         open_states = [name for name in spec.states if name in spec.free and name not in given]
         if warmup is None:
@@ -229,8 +239,12 @@ class StateSpace(Model):
         window = experiment[:warmup] if can_warm else None
         window = window if window and window.shares().any() else None
 
-        if missing := [name for name in spec.free if name not in values | given and not (window and name in open_states)]:
-            raise FreerunError(f"The model has no value yet for {missing}. Call fit, or set them with with_params.")
+        if missing := [
+            name for name in spec.free if name not in values | given and not (window and name in open_states)
+        ]:
+            raise FreerunError(
+                f"The model has no value yet for {missing}. Call fit, or set them with with_params."
+            )
         if window:
             known = {name: value for name, value in values.items() if name not in open_states} | given
             variances = self._findings.variances if self._findings else None
@@ -244,7 +258,9 @@ class StateSpace(Model):
             raise FreerunError(f"initial must be a dict of state name to value, not {initial!r}.")
         for name in initial.keys() - self._spec.states.keys():
             raise unknown_name("state", name, self._spec.states)
-        given = {name: finite_number(value, f"The initial value of {name!r}") for name, value in initial.items()}
+        given = {
+            name: finite_number(value, f"The initial value of {name!r}") for name, value in initial.items()
+        }
         self._spec.with_values(given)  # Refuses a value outside the state's limits.
         return given
 
@@ -253,11 +269,10 @@ class StateSpace(Model):
 
     @classmethod
     def _restore(cls, description: dict[str, Any]) -> Self:
-        spec, model = Specification.restore(description), object.__new__(cls)
+        spec = Specification.restore(description)
         if spec.is_discrete != issubclass(cls, Discrete):
             raise FreerunError(f"It is damaged: the family does not suit the integrator {spec.integrator!r}.")
-        StateSpace.__init__(model, spec, description["fit"] and Findings.restore(description["fit"], spec))
-        return model
+        return cls._made(spec, description["fit"] and Findings.restore(description["fit"], spec))
 
 
 class ODE(StateSpace):
@@ -327,4 +342,6 @@ class Discrete(StateSpace):
         *,
         limits: Mapping[str, tuple[float | None, float | None]] | None = None,
     ) -> None:
-        super().__init__(traced(Specification.checked(params, states, inputs, limits, DISCRETE, 1), equations, outputs))
+        super().__init__(
+            traced(Specification.checked(params, states, inputs, limits, DISCRETE, 1), equations, outputs)
+        )

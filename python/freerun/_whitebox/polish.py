@@ -83,7 +83,9 @@ def _with_best_holds(task: Task, best: Estimate, channels: list[int]) -> Estimat
     tried = {best.setup.holds}
     for changed in [channels, *([channel] for channel in channels)]:
         for hold in HOLDS:
-            holds = tuple(hold if channel in changed else kept for channel, kept in enumerate(best.setup.holds))
+            holds = tuple(
+                hold if channel in changed else kept for channel, kept in enumerate(best.setup.holds)
+            )
             if holds not in tried:
                 tried.add(holds)
                 other = descend(task, best.point, replace(best.setup, holds=holds))

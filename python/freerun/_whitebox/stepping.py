@@ -13,9 +13,11 @@ from .._arrays import Array
 from .._errors import warn
 from .engine import Engine, Run, Setup
 from .experiment import Experiment
+from .specification import MOST_SUBSTEPS
 from .task import Task
 
-MOST_SUBSTEPS = 1024
+_FINEST = 1024
+"""Substeps at which halving gives up."""
 MOST_PERIODS = 1024
 MOST_STEPS = 50_000_000
 """In one run through all the records. One refinement is always allowed, however long they are."""
@@ -36,10 +38,10 @@ def finer_steps(engine: Engine, experiments: Sequence[Experiment], setup: Setup)
     if engine.spec.substeps or not longest:
         return
     substeps = max(engine.substeps(experiment, setup) for experiment in experiments)
-    while True:
+    while 2 * substeps <= MOST_SUBSTEPS:
         substeps *= 2
         yield replace(setup, step=longest / substeps)
-        if substeps >= MOST_SUBSTEPS or 2 * substeps * sum(map(len, experiments)) > MOST_STEPS:
+        if substeps >= _FINEST or 2 * substeps * sum(map(len, experiments)) > MOST_STEPS:
             return
 
 
@@ -58,6 +60,10 @@ _REFINEMENTS = {
 }
 
 
+def _can_refine(engine: Engine, experiments: Sequence[Experiment]) -> bool:
+    return not engine.spec.substeps or any(experiment.periodic for experiment in experiments)
+
+
 def check(
     engine: Engine,
     experiments: Sequence[Experiment],
@@ -71,7 +77,9 @@ def check(
     """
 
     def run_all(setup: Setup) -> list[Run]:
-        return [engine.run(experiment, setup, own) for experiment, own in zip(experiments, values, strict=True)]
+        return [
+            engine.run(experiment, setup, own) for experiment, own in zip(experiments, values, strict=True)
+        ]
 
     runs, doubt, is_current = run_all(setup), None, True
     for name, refinements in _REFINEMENTS.items():
@@ -112,22 +120,33 @@ def simulation_allowance(engine: Engine, outputs: Array) -> Array:
 
 
 def accurate_run(engine: Engine, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
+    if not _can_refine(engine, [experiment]):
+        return engine.run(experiment, setup, values)
     _, (run,), doubt = check(engine, [experiment], [values], setup, lambda y: simulation_allowance(engine, y))
     if doubt and run.diverged_at is None:
-        warn(f"The free run still changes with {doubt}, at the limit of refinement. The system may be chaotic.")
+        warn(
+            f"The free run still changes with {doubt}, at the limit of refinement. The system may be chaotic."
+        )
     return run
 
 
 def accurate_costs(task: Task, setup: Setup, candidates: Array) -> Array:
     """Each candidate is refined for as long as its own cost changes, whatever the others need."""
-    costs = np.empty(len(candidates))
+    costs = task.problem(setup, of_values=True).costs(candidates)
+    if not _can_refine(task.engine, task.experiments):
+        return costs
 
-    def refine(setup: Setup, members: Array, kinds: list[Callable[..., Iterator[Setup]]], known: Array) -> None:
+    def refine(
+        setup: Setup, members: Array, kinds: list[Callable[..., Iterator[Setup]]], known: Array
+    ) -> None:
         costs[members] = known
         for finer in kinds[0](task.engine, task.experiments, setup) if kinds else ():
             refined = task.problem(finer, of_values=True).costs(candidates[members])
             with np.errstate(invalid="ignore"):
-                agree = np.abs(np.sqrt(refined) - np.sqrt(known)) < 1e-3 * np.sqrt(np.minimum(known, refined)) + 1e-4
+                agree = (
+                    np.abs(np.sqrt(refined) - np.sqrt(known))
+                    < 1e-3 * np.sqrt(np.minimum(known, refined)) + 1e-4
+                )
             if agree.any():
                 refine(finer, members[agree], kinds[1:], refined[agree])
             members, known, setup = members[~agree], refined[~agree], finer
@@ -137,8 +156,7 @@ def accurate_costs(task: Task, setup: Setup, candidates: Array) -> Array:
         if kinds:
             refine(setup, members, kinds[1:], known)
 
-    first = task.problem(setup, of_values=True).costs(candidates)
-    refine(setup, np.arange(len(candidates)), list(_REFINEMENTS.values()), first)
+    refine(setup, np.arange(len(candidates)), list(_REFINEMENTS.values()), costs.copy())
     return costs
 
 
@@ -150,7 +168,11 @@ def search_setup(task: Task, setup: Setup, points: Array) -> Setup:
         costs = task.problem(finer).costs(points)
         better = np.argsort(costs)[: len(points) // 4]
         with np.errstate(invalid="ignore"):
-            if np.mean(np.abs(coarse - costs)[better] <= 0.02 * costs[better]) >= 0.75 * np.isfinite(costs[better]).mean() > 0:
+            if (
+                np.mean(np.abs(coarse - costs)[better] <= 0.02 * costs[better])
+                >= 0.75 * np.isfinite(costs[better]).mean()
+                > 0
+            ):
                 break
         setup = finer
     return setup

@@ -13,7 +13,9 @@ def summary(title: str, spec: Specification, findings: Findings | None) -> str:
     report = findings.report if findings else None
     heading = f"{title} from {', '.join(spec.inputs) or 'no input'} to {', '.join(spec.output_names)}"
     if report:
-        heading += f", fitted to {report.samples:,} samples" + (f" in {report.records} records" * (report.records > 1))
+        heading += f", fitted to {report.samples:,} samples" + (
+            f" in {report.records} records" * (report.records > 1)
+        )
     lines = [heading, "", *_table(_value_rows(spec, findings, report)), ""]
 
     facts = []
@@ -22,7 +24,14 @@ def summary(title: str, spec: Specification, findings: Findings | None) -> str:
         facts += [(f"Training {name}", str(score)) for name, score in scores.items()]
     if not spec.is_discrete:
         if findings and spec.inputs:
-            facts.append(("Hold", ", ".join(f"{name} {hold}" for name, hold in zip(spec.inputs, findings.holds, strict=True))))
+            facts.append(
+                (
+                    "Hold",
+                    ", ".join(
+                        f"{name} {hold}" for name, hold in zip(spec.inputs, findings.holds, strict=True)
+                    ),
+                )
+            )
         facts.append(("Stepping", _stepping(spec, findings)))
     if report:
         facts.append(("Search", f"{report.search} (seed {report.seed})"))
@@ -49,8 +58,18 @@ def _stepping(spec: Specification, findings: Findings | None) -> str:
     integrator = spec.integrator or DEFAULT_INTEGRATOR
     if spec.substeps:
         return f"{integrator}, {spec.substeps} step(s) a sample, as set"
-    step = f"step {findings.step:.4g}" if findings and findings.step else "one step a sample" if findings else None
-    return f"{integrator}, {step}, checked at a finer one" if step else f"{integrator}, step chosen for each record"
+    step = (
+        f"step {findings.step:.4g}"
+        if findings and findings.step
+        else "one step a sample"
+        if findings
+        else None
+    )
+    return (
+        f"{integrator}, {step}, checked at a finer one"
+        if step
+        else f"{integrator}, step chosen for each record"
+    )
 
 
 def _notes(report: Report) -> list[str]:
@@ -61,7 +80,9 @@ def _notes(report: Report) -> list[str]:
         for names in report.unidentifiable
     ]
     if report.on_bounds:
-        notes.append(f"On a bound: {', '.join(report.on_bounds)}. Widen the range, unless it is a physical limit.")
+        notes.append(
+            f"On a bound: {', '.join(report.on_bounds)}. Widen the range, unless it is a physical limit."
+        )
     return notes + report.warnings
 
 

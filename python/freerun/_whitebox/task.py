@@ -29,7 +29,9 @@ class Task:
     ) -> None:
         spec = engine.spec
         self.engine, self.experiments, self.variances, self.threads = engine, experiments, variances, threads
-        self.known = {name: value for name, value in spec.values.items() if not isinstance(value, Param)} | {**known}
+        self.known = {name: value for name, value in spec.values.items() if not isinstance(value, Param)} | {
+            **known
+        }
         self.params = [name for name in spec.params if name not in self.known]
         self.states = [name for name in spec.states if name not in self.known]
         self.unknowns = self.params + self.states * len(experiments)
@@ -41,7 +43,9 @@ class Task:
         shares = [experiment.shares() for experiment in self.experiments]
         totals = sum((share.sum(axis=0) for share in shares), np.zeros(len(self.variances)))
         is_seen = totals > 0
-        scales = np.divide(100, is_seen.sum() * self.variances * totals, out=np.zeros_like(totals), where=is_seen)
+        scales = np.divide(
+            100, is_seen.sum() * self.variances * totals, out=np.zeros_like(totals), where=is_seen
+        )
         return [
             list(zip(np.where(share > 0, experiment.measured, 0.0).T, np.sqrt(share * scales).T, strict=True))  # type: ignore[arg-type]
             for experiment, share in zip(self.experiments, shares, strict=True)
@@ -57,8 +61,17 @@ class Task:
             parts = []
             for place, (experiment, targets) in enumerate(zip(self.experiments, self._targets, strict=True)):
                 sources = self.known | self._axes_of(0 if of_values else place)
-                parts.append((self.engine.course(experiment, setup, targets), [sources[n] for n in self.engine.variables]))
-            axes = [None] * len(self._axes_of(0)) if of_values else [(r.low, r.high, r.is_log) for r in self.ranges]
+                parts.append(
+                    (
+                        self.engine.course(experiment, setup, targets),
+                        [sources[n] for n in self.engine.variables],
+                    )
+                )
+            axes = (
+                [None] * len(self._axes_of(0))
+                if of_values
+                else [(r.low, r.high, r.is_log) for r in self.ranges]
+            )
             problem = _core.Problem(self.engine.system(setup), parts, axes, self.threads)
             # A problem holds its records' rows, so only the few that a ladder of steps comes back to are kept.
             self._latest = dict([*self._latest.items()][-2:]) | {(setup, of_values): problem}
@@ -75,12 +88,18 @@ class Task:
     def point(self, values: Mapping[str, float]) -> Array:
         """The nearest point to `values`. An unknown that they lack takes its guess, or the middle of its range."""
         wanted = [values.get(name, r.guess) for name, r in zip(self.unknowns, self.ranges, strict=True)]
-        inside = [r.low if v is None else min(max(v, r.low), r.high) for v, r in zip(wanted, self.ranges, strict=True)]
+        inside = [
+            r.low if v is None else min(max(v, r.low), r.high)
+            for v, r in zip(wanted, self.ranges, strict=True)
+        ]
         point = _core.point_at([(r.low, r.high, r.is_log) for r in self.ranges], inside)
         return np.where([value is None for value in wanted], 0.5, np.clip(point, 0, 1))
 
     def runs(self, point: Array, setup: Setup) -> list[Run]:
-        return [self.engine.run(e, setup, values) for e, values in zip(self.experiments, self.values(point), strict=True)]
+        return [
+            self.engine.run(e, setup, values)
+            for e, values in zip(self.experiments, self.values(point), strict=True)
+        ]
 
     @cached_property
     def measured(self) -> Array:

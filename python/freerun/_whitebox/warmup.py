@@ -31,6 +31,8 @@ def initial_states(
     setup = search_setup(task, setup, starts)
     points, costs, _ = task.problem(setup).descend(starts, ("forward", 1e-7), 30, 1e-6)
     # Another start has to be clearly better, or noise would choose among states that fit alike.
-    best = int(np.argmin(costs * np.r_[0.8, np.ones(_RANDOM_STARTS)] + np.r_[0, np.full(_RANDOM_STARTS, 1e-10)]))
+    best = int(
+        np.argmin(costs * np.r_[0.8, np.ones(_RANDOM_STARTS)] + np.r_[0, np.full(_RANDOM_STARTS, 1e-10)])
+    )
     estimate, _ = settle(task, points.reshape(starts.shape)[best], setup, [])
     return task.values(estimate.point)[0]

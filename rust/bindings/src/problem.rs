@@ -1,6 +1,6 @@
 //! Costs, slopes and descents for many candidates on many records.
 
-use freerun_dynamics::{self as dynamics, Axis, Evaluator, Part, Slopes, Source};
+use freerun_dynamics::{self as dynamics, Axis, Evaluator, Part, Schedule, Slopes, Source};
 use freerun_search::{Bounds, LeastSquares, Objective, Stopped, descend};
 use numpy::{PyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -83,10 +83,18 @@ impl Problem {
             SourceArgument::Fixed(value) => Source::Fixed(value),
         };
         let part = |(course, sources): (Course, Vec<_>)| {
-            Ok(Part { schedule: course.schedule(&system.0)?, sources: sources.into_iter().map(source).collect() })
+            let schedule = Schedule::new(course.record()?.into_owned(), system.0.scheme, course.stepping());
+            Ok(Part { schedule, sources: sources.into_iter().map(source).collect() })
         };
         let parts = parts.into_iter().map(part).collect::<PyResult<_>>()?;
-        Ok(Self { problem: dynamics::Problem::new(system.0.clone(), parts, axes.into_iter().map(|range| range.map_or(Axis::Direct, axis)).collect()), threads })
+        Ok(Self {
+            problem: dynamics::Problem::new(
+                system.0.clone(),
+                parts,
+                axes.into_iter().map(|range| range.map_or(Axis::Direct, axis)).collect(),
+            ),
+            threads,
+        })
     }
 
     #[getter]
@@ -102,12 +110,21 @@ impl Problem {
     fn costs<'py>(&self, py: Python<'py>, points: PyReadonlyArray2<f64>) -> PyResult<Vector<'py>> {
         let points = flatten(&points);
         let runs = points.len() / self.dimensions();
-        Ok(PyArray1::from_vec(py, self.work(py, runs, Slopes::Tangents, |evaluator| evaluator.costs(&points, None))?))
+        Ok(PyArray1::from_vec(
+            py,
+            self.work(py, runs, Slopes::Tangents, |evaluator| evaluator.costs(&points, None))?,
+        ))
     }
 
-    fn linearize<'py>(&self, py: Python<'py>, point: Vec<f64>, slopes: (String, f64)) -> PyResult<(Vector<'py>, Vector<'py>)> {
+    fn linearize<'py>(
+        &self,
+        py: Python<'py>,
+        point: Vec<f64>,
+        slopes: (String, f64),
+    ) -> PyResult<(Vector<'py>, Vector<'py>)> {
         let runs = 3 * self.dimensions();
-        let local = self.work(py, runs, self::slopes(slopes)?, |evaluator| evaluator.linearize(&point))?.remove(0);
+        let local =
+            self.work(py, runs, self::slopes(slopes)?, |evaluator| evaluator.linearize(&point))?.remove(0);
         Ok((PyArray1::from_vec(py, local.gradient), PyArray1::from_vec(py, local.curvature)))
     }
 

@@ -41,7 +41,13 @@ impl Search {
             archive: method.getattr("archive")?.extract()?,
         });
         let bounds = Bounds::cube(guesses.as_array().ncols(), 0.0, 1.0);
-        Ok(Self(search::Search::new(method, bounds, Stopping { generations, tolerance }, &flatten(&guesses), seed)))
+        Ok(Self(search::Search::new(
+            method,
+            bounds,
+            Stopping { generations, tolerance },
+            &flatten(&guesses),
+            seed,
+        )))
     }
 
     fn advance(&mut self, py: Python<'_>, problem: &Problem, seconds: f64) -> PyResult<bool> {

@@ -1,5 +1,6 @@
 //! Equations, their compiled step, and single runs.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use freerun_dynamics::{self as dynamics, Loss, Record, Schedule, Scheme, Stepping, Target, Term, Times};
@@ -39,7 +40,9 @@ impl Equations {
         };
         let listing: Vec<_> = listing.into_iter().map(term).collect::<PyResult<_>>()?;
         let shape = Shape { parameters: shape.0, states: shape.1, inputs: shape.2 };
-        dynamics::Equations::from_listing(shape, &listing, &updates, &outputs, limits).map(Self).map_err(refuse)
+        dynamics::Equations::from_listing(shape, &listing, &updates, &outputs, limits)
+            .map(Self)
+            .map_err(refuse)
     }
 
     #[getter]
@@ -68,22 +71,27 @@ pub struct Course<'py> {
 }
 
 impl Course<'_> {
-    pub fn schedule(&self, system: &dynamics::System) -> PyResult<Schedule> {
+    pub fn record(&self) -> PyResult<Record<'_>> {
         let copy = |signal: &PyReadonlyArray1<f64>| signal.as_array().to_vec();
-        let input = |(signal, hold): &(_, String)| Ok((copy(signal), hold.parse().map_err(refuse)?));
+        let inputs = self.inputs.iter().map(|(signal, hold)| {
+            let signal = signal.as_slice().map_or_else(|_| copy(signal).into(), Cow::Borrowed);
+            Ok((signal, hold.parse().map_err(refuse)?))
+        });
         let target = |(values, weights): &(_, _)| Target { values: copy(values), weights: copy(weights) };
-        let record = Record {
+        Ok(Record {
             samples: self.samples,
             times: match &self.times {
                 Timing::Stamps(stamps) => Times::Stamps(copy(stamps)),
                 Timing::Even(interval) => Times::Even(*interval),
             },
-            inputs: self.inputs.iter().map(input).collect::<PyResult<_>>()?,
+            inputs: inputs.collect::<PyResult<_>>()?,
             targets: self.targets.iter().map(target).collect(),
             periodic: self.periodic,
-        };
-        let Self { substeps, usual_interval, lead_in, .. } = *self;
-        Ok(Schedule::new(record, system.scheme, Stepping { substeps, usual_interval, lead_in }))
+        })
+    }
+
+    pub fn stepping(&self) -> Stepping {
+        Stepping { substeps: self.substeps, usual_interval: self.usual_interval, lead_in: self.lead_in }
     }
 }
 
@@ -94,8 +102,10 @@ pub struct System(pub Arc<dynamics::System>);
 impl System {
     #[new]
     fn new(equations: &Equations, scheme: &str, huber: Option<Vec<f64>>, backend: &str) -> PyResult<Self> {
-        let scheme = Scheme::named(scheme).ok_or_else(|| refuse(format!("no integrator is called {scheme:?}")))?;
-        let (loss, backend) = (huber.map_or(Loss::Squares, Loss::Huber), Backend::named(backend).map_err(refuse)?);
+        let scheme =
+            Scheme::named(scheme).ok_or_else(|| refuse(format!("no integrator is called {scheme:?}")))?;
+        let (loss, backend) =
+            (huber.map_or(Loss::Squares, Loss::Huber), Backend::named(backend).map_err(refuse)?);
         Ok(Self(Arc::new(dynamics::System::new(equations.0.clone(), scheme, loss, backend))))
     }
 
@@ -105,9 +115,11 @@ impl System {
         course: Course<'py>,
         values: Vec<f64>,
     ) -> PyResult<(Bound<'py, PyArray1<f64>>, Option<usize>)> {
-        let schedule = course.schedule(&self.0)?;
+        let schedule = Schedule::new(course.record()?, self.0.scheme, course.stepping());
         let size = schedule.steps() * self.0.operations();
-        let run = workers::run(py, Some(1), size, |cancel| dynamics::simulate(&self.0, &schedule, &values, cancel))?;
+        let run = workers::run(py, Some(1), size, |cancel| {
+            dynamics::simulate(&self.0, &schedule, &values, cancel)
+        })?;
         Ok((PyArray1::from_vec(py, run.outputs), run.diverged_at))
     }
 }

@@ -14,7 +14,7 @@ use crate::refuse;
 
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 /// In operations times lanes: work this small takes less time than waking a pool.
-const NOT_WORTH_SHARING: usize = 500_000;
+const NOT_WORTH_SHARING: usize = 6_000_000;
 /// Work this small ends well within a second, even in the interpreter, so needs no watching.
 const NOT_WORTH_WATCHING: usize = 200_000_000;
 

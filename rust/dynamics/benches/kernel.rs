@@ -65,13 +65,13 @@ fn system(model: &Model, backend: Backend) -> System {
     System::new(equations, Scheme::named("rk4").unwrap(), Loss::Squares, backend)
 }
 
-fn schedule(system: &System, samples: usize, outputs: usize) -> Schedule {
-    let force = (0..samples).map(|sample| 100.0 * (0.01 * sample as f64).sin()).collect();
+fn schedule(system: &System, samples: usize, outputs: usize) -> Schedule<'static> {
+    let force: Vec<_> = (0..samples).map(|sample| 100.0 * (0.01 * sample as f64).sin()).collect();
     let targets = vec![Target { values: vec![0.0; samples], weights: vec![1.0; samples] }; outputs];
     let record = Record {
         samples,
         times: Times::Even(1.0 / 15e3),
-        inputs: vec![(force, Hold::Linear)],
+        inputs: vec![(force.into(), Hold::Linear)],
         targets,
         periodic: false,
     };

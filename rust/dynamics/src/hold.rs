@@ -48,35 +48,49 @@ impl Hold {
     /// Fills `column` with the value of `signal` at `moment` in each interval.
     #[inline]
     pub(crate) fn fill(self, column: Column, record: &Record, signal: &[f64], moment: &Moment) {
+        let samples = column.samples.clone();
+        let (here, next) = (&signal[samples.clone()], &signal[samples.start + 1..]);
         let past_end = signal[if record.periodic { 0 } else { signal.len() - 1 }];
-        let next = |sample: usize| signal.get(sample + 1).copied().unwrap_or(past_end);
+        let pairs = here.iter().zip(next);
         match (self, moment.share) {
             (Self::Clock, share) => {
-                column.fill(|sample| signal[sample] + share.clamp(1e-9, 1.0 - 1e-9) * record.interval(sample));
+                let share = share.clamp(1e-9, 1.0 - 1e-9);
+                column.fill(samples.map(|sample| signal[sample] + share * record.interval(sample)));
             }
-            (Self::Zoh, _) | (_, 0.0) => column.fill(|sample| signal[sample]),
-            (_, 1.0) => column.fill(next),
+            (Self::Zoh, _) | (_, 0.0) => column.fill(here.iter().copied()),
+            (_, 1.0) => column.ending_with(past_end).fill(next.iter().copied()),
             (Self::Linear, share) => {
-                column.fill(|sample| signal[sample] + share * (next(sample) - signal[sample]))
+                let between = |(a, b): (&f64, &f64)| a + share * (b - a);
+                column.ending_with(between((&signal[signal.len() - 1], &past_end))).fill(pairs.map(between));
             }
-            (Self::Smooth, _) => column.fill(|sample| smooth(record, signal, sample, moment)),
+            (Self::Smooth, _) => column.fill(samples.map(|sample| smooth(record, signal, sample, moment))),
         }
     }
 }
 
-/// One cell in each of some intervals' rows.
+/// One cell in the rows of each of some intervals.
 pub(crate) struct Column<'a> {
-    pub cells: &'a mut [f64],
+    pub rows: &'a mut [f64],
+    /// How many numbers each interval's rows hold, and the cell's place among them.
     pub stride: usize,
+    pub place: usize,
     pub samples: Range<usize>,
 }
 
 impl Column<'_> {
     #[inline(always)]
-    pub fn fill(self, value: impl Fn(usize) -> f64) {
-        for (place, sample) in self.samples.enumerate() {
-            self.cells[place * self.stride] = value(sample);
-        }
+    pub fn fill(self, values: impl Iterator<Item = f64>) {
+        assert!(self.place < self.stride);
+        self.rows
+            .chunks_exact_mut(self.stride)
+            .zip(values)
+            .for_each(|(rows, value)| rows[self.place] = value);
+    }
+
+    /// Sets the last cell, for values that run out at the end of the record.
+    fn ending_with(self, value: f64) -> Self {
+        self.rows[self.rows.len() - self.stride + self.place] = value;
+        self
     }
 }
 

@@ -66,7 +66,7 @@ pub enum Source {
 
 /// One record, with the sources of the parameters and then the initial states for its run.
 pub struct Part {
-    pub schedule: Schedule,
+    pub schedule: Schedule<'static>,
     pub sources: Vec<Source>,
 }
 

@@ -1,5 +1,7 @@
 //! One experiment's signals.
 
+use std::borrow::Cow;
+
 use crate::hold::Hold;
 
 #[derive(Clone, Debug)]
@@ -20,17 +22,25 @@ pub struct Target {
 
 /// Every signal has `samples` values.
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct Record<'a> {
     pub samples: usize,
     pub times: Times,
-    pub inputs: Vec<(Vec<f64>, Hold)>,
+    pub inputs: Vec<(Cow<'a, [f64]>, Hold)>,
     /// One for each output of the model, or none if the record is only to be simulated.
     pub targets: Vec<Target>,
     /// Whether the first sample follows the last. Only for even times.
     pub periodic: bool,
 }
 
-impl Record {
+impl Record<'_> {
+    /// A record that outlives the signals that it borrowed.
+    pub fn into_owned(self) -> Record<'static> {
+        let inputs =
+            self.inputs.into_iter().map(|(signal, hold)| (signal.into_owned().into(), hold)).collect();
+        let Self { samples, times, targets, periodic, .. } = self;
+        Record { samples, times, inputs, targets, periodic }
+    }
+
     /// The time from a sample to the next.
     #[inline]
     pub(crate) fn interval(&self, sample: usize) -> f64 {

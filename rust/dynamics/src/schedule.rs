@@ -34,8 +34,8 @@ pub(crate) struct Block {
     pub sample_steps: Vec<usize>,
 }
 
-pub struct Schedule {
-    pub(crate) record: Record,
+pub struct Schedule<'r> {
+    pub(crate) record: Record<'r>,
     stepping: Stepping,
     input_times: Vec<f64>,
     /// For each substep of a usual interval, each of the input times.
@@ -45,8 +45,8 @@ pub struct Schedule {
     kept: Vec<OnceLock<Block>>,
 }
 
-impl Schedule {
-    pub fn new(record: Record, scheme: Scheme, stepping: Stepping) -> Self {
+impl<'r> Schedule<'r> {
+    pub fn new(record: Record<'r>, scheme: Scheme, stepping: Stepping) -> Self {
         let input_times = scheme.input_times();
         let moments = moments(&input_times, stepping.substeps);
         let samples_per_block = (ROWS_PER_BLOCK / stepping.substeps).max(1);
@@ -103,7 +103,10 @@ impl Schedule {
         let (per_block, total, lead_in) =
             (self.samples_per_block, self.record.samples, self.stepping.lead_in);
         block.sample_steps.clear();
-        block.rows.clear();
+        // Only the targets' columns rely on being zeroed.
+        if !self.record.targets.is_empty() {
+            block.rows.clear();
+        }
         block.steps = 0;
         let Some(index) = index.checked_sub(self.lead_in_blocks()) else {
             block.samples = 0..0;
@@ -133,13 +136,13 @@ impl Schedule {
         // Neighbours with as many substeps share their moments, and are filled a column at a time.
         while first < samples.end {
             let count = self.substeps(first);
-            let may_differ = match self.record.times {
-                Times::Even(_) => (first + 1).max(self.record.samples - 1),
-                Times::Stamps(_) => first + 1,
+            let last = self.record.samples - 1;
+            let end = match self.record.times {
+                Times::Even(_) => samples.end.min(last).max(first + 1),
+                Times::Stamps(_) => (first + 1..samples.end)
+                    .find(|&sample| self.substeps(sample) != count)
+                    .unwrap_or(samples.end),
             };
-            let end = (may_differ..samples.end)
-                .find(|&sample| self.substeps(sample) != count)
-                .unwrap_or(samples.end);
             if count == self.stepping.substeps {
                 self.append_alike(first..end, &self.moments, block);
             } else {
@@ -151,19 +154,30 @@ impl Schedule {
 
     fn append_alike(&self, samples: Range<usize>, moments: &[Moment], block: &mut Block) {
         let (record, width) = (&self.record, self.row_width());
-        let (count, start) = (moments.len() / self.input_times.len(), block.rows.len());
+        let (count, start) = (moments.len() / self.input_times.len(), block.steps * width);
         block.sample_steps.extend((0..samples.len()).map(|place| block.steps + place * count));
         block.steps += samples.len() * count;
         block.rows.resize(block.steps * width, 0.0);
         let (stride, share) = (count * width, 1.0 / count as f64);
         for (substep, moments) in moments.chunks(self.input_times.len()).enumerate() {
-            let rows = &mut block.rows[start + substep * width..];
-            Column { cells: rows, stride, samples: samples.clone() }
-                .fill(|sample| record.interval(sample) * share);
+            let rows = &mut block.rows[start..];
+            let lengths = Column { rows, stride, place: substep * width, samples: samples.clone() };
+            match record.times {
+                // Only the record's last interval can differ, and it comes alone.
+                Times::Even(_) => lengths.fill(std::iter::repeat(record.interval(samples.start) * share)),
+                Times::Stamps(_) => {
+                    lengths.fill(samples.clone().map(|sample| record.interval(sample) * share))
+                }
+            }
             for (time, moment) in moments.iter().enumerate() {
                 for (channel, (signal, hold)) in record.inputs.iter().enumerate() {
-                    let cells = &mut rows[1 + time * record.inputs.len() + channel..];
-                    hold.fill(Column { cells, stride, samples: samples.clone() }, record, signal, moment);
+                    let place = substep * width + 1 + time * record.inputs.len() + channel;
+                    hold.fill(
+                        Column { rows, stride, place, samples: samples.clone() },
+                        record,
+                        signal,
+                        moment,
+                    );
                 }
             }
         }

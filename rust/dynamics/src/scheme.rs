@@ -29,6 +29,14 @@ impl Scheme {
         }
     }
 
+    /// The power of the step that the error falls with, on smooth equations. Zero where there is no error.
+    pub fn order(self) -> u32 {
+        match self {
+            Self::Discrete => 0,
+            Self::Explicit(tableau) => tableau.order,
+        }
+    }
+
     /// The times within a step at which the inputs are needed, as shares of it. The first is its start.
     pub(crate) fn input_times(self) -> Vec<f64> {
         let mut times = match self {

@@ -40,13 +40,14 @@ pub fn simulate(
         let start = outputs.len();
         outputs.resize(block.samples.end * width, 0.0);
         for output in 0..width {
-            let (series, cells) =
-                (trace.series(0, output), outputs[start..].iter_mut().skip(output).step_by(width));
-            cells.zip(&block.sample_steps).for_each(|(cell, &step)| *cell = series(step));
+            let (series, rows) = (trace.series(0, output), outputs[start..].chunks_exact_mut(width));
+            rows.zip(&block.sample_steps).for_each(|(row, &step)| row[output] = series(step));
         }
 
-        let bad_output =
-            outputs[start..].iter().position(|value| !value.is_finite()).map(|place| place / width);
+        // Without an early exit this check is vectorised.
+        let all_finite = outputs[start..].iter().fold(true, |all, value| all & value.is_finite());
+        let first_bad = || outputs[start..].iter().position(|value| !value.is_finite());
+        let bad_output = if all_finite { None } else { first_bad().map(|place| place / width) };
         let bad_state =
             (!is_finite(kernel, &batch, 0)).then(|| samples_while_finite(kernel, &mut before, block));
         let sample = bad_output.into_iter().chain(bad_state).min().map(|within| block.samples.start + within);

@@ -8,7 +8,9 @@ use crate::recurrence::Recurrence;
 
 pub(crate) fn lower(recurrence: &Recurrence) -> Function {
     let moves = |index| index >= recurrence.shape.parameters;
+    let is_state = |index| (recurrence.shape.parameters..recurrence.shape.values()).contains(&index);
     let step = hoist_divisions(&recurrence.step, &recurrence.step.depends_on(moves));
+    let step = gather_factors(&step, &step.depends_on(is_state));
     let step = fuse_products(&step, &step.depends_on(moves));
     let step = rewrite(&step, |id, copies| expand(&step, id, copies));
     // With a copy of each state that is passed on as it is, states can be overwritten in any order.
@@ -30,6 +32,23 @@ fn hoist_divisions(step: &Function, moves: &[bool]) -> Function {
     rewrite(step, |id, copies| match step.nodes[id] {
         Node::Apply(Op::Div, [a, b, _]) if moves[a] && !moves[b] => Some(copies[a] * (1.0 / copies[b])),
         _ => None,
+    })
+}
+
+/// In `a * (b * x)`, where only `x` waits on the state, `a * b` can be hoisted or at least done meanwhile.
+fn gather_factors(step: &Function, waits: &[bool]) -> Function {
+    let uses = step.use_counts();
+    let early_and_late = |id: Id| match step.nodes[id] {
+        Node::Apply(Op::Mul, [a, b, _]) if waits[a] != waits[b] => {
+            Some(if waits[b] { (a, b) } else { (b, a) })
+        }
+        _ => None,
+    };
+    rewrite(step, |id, copies| {
+        // Each use of the inner product gets a product of its own, so many uses would only add work.
+        let (a, inner) = early_and_late(id).filter(|&(_, inner)| uses[inner] <= 2)?;
+        let (b, x) = early_and_late(inner)?;
+        Some(copies[a] * copies[b] * copies[x])
     })
 }
 

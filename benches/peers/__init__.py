@@ -1,0 +1,1 @@
+"""freerun timed beside other tools, in one run."""

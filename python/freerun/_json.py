@@ -1,0 +1,33 @@
+"""Reading parsed JSON back into the dataclasses that it was written from."""
+
+import dataclasses
+import math
+import types
+import typing
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def restored(kind: type[T], saved: Any) -> T:
+    """Raises TypeError or KeyError unless every value has the type that `kind` declares for it."""
+    return typing.cast(T, _restored(kind, saved))
+
+
+def _restored(kind: Any, saved: Any) -> Any:
+    origin, members = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if saved is None else _restored(members[0], saved)
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        return kind(
+            **{field.name: _restored(field.type, saved[field.name]) for field in dataclasses.fields(kind)}
+        )
+    if origin is dict and isinstance(saved, dict):
+        return {key: _restored(members[1], value) for key, value in saved.items()}
+    if origin in (list, tuple) and isinstance(saved, list):
+        return origin(_restored(members[0], value) for value in saved)
+    if kind is float and type(saved) in (int, float) and math.isfinite(saved):
+        return float(saved)
+    if kind is not float and type(saved) is kind:
+        return saved
+    raise TypeError(f"{saved!r} is not of type {getattr(kind, '__name__', kind)}")

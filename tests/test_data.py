@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import freerun as fr
+
+from .plants import lag
+
+U = np.array([0, 1, 1, 0, 1, 0, 0, 1])
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "u",
+    [
+        U.astype(np.int16),
+        U.astype(bool),
+        U.astype(np.float32),
+        U.astype(">f8"),
+        np.repeat(U, 2).astype(float)[::2],
+        read_only(U.astype(float)),
+        U[:, None],
+        U.tolist(),
+        {"u": U},
+        pd.Series(U, name="u"),
+        pd.DataFrame({"u": U}),
+        pd.DataFrame(U),
+        pl.DataFrame({"u": U}),
+        pl.Series(U),
+    ],
+)
+def test_every_form_of_array_gives_the_same_run(u):
+    model = lag(1, 1)
+    np.testing.assert_array_equal(
+        model.simulate(fr.Data(u, dt=0.5)), model.simulate(fr.Data(1.0 * U, dt=0.5))
+    )
+
+
+def test_data_is_a_frozen_copy():
+    u, t = U.astype(float), np.arange(8.0) ** 2
+    data = fr.Data(u, u, t=t)
+    u[:], t[:] = 7, 7
+    np.testing.assert_array_equal([data.u, data.y, data.t], [U, U, np.arange(8) ** 2])
+    assert not any(array.flags.writeable for array in (data.u, data.y, data.t))
+
+
+def test_slices_keep_their_times_names_and_holds():
+    data = fr.Data({"a": U, "b": U}, U, dt=0.5, hold={"b": "linear"}, periodic=True)
+    part = data[2:8:2]
+    assert (len(part), part.dt, part.inputs, part.hold, part.periodic) == (
+        3,
+        1.0,
+        ("a", "b"),
+        (None, "linear"),
+        False,
+    )
+    np.testing.assert_array_equal(part.t, [1, 2, 3])
+    assert data[:].periodic
+
+
+@pytest.mark.parametrize("rows", [3, slice(5, 5), slice(None, None, -1), slice(0.5, 2), "u"])
+def test_only_forward_slices_are_taken(rows):
+    with pytest.raises(fr.FreerunError, match="slice"):
+        fr.Data(U)[rows]
+
+
+@pytest.mark.parametrize(
+    ("t", "dt"),
+    [
+        (np.round(np.arange(1000) * 2e-6, 9), 2e-6),
+        (1.7e9 + 0.1 * np.arange(1000), 0.1),
+        (np.arange(1000, dtype=np.float32) / 10, 0.1),
+        (pd.date_range("2020-01-01", periods=1000, freq="h"), 3600),
+        (pd.Series(pd.date_range("2020-03-01", periods=1000, freq="h", tz="Europe/Brussels")), 3600),
+        (np.arange(1000).astype("timedelta64[ms]"), 1e-3),
+        (np.arange(1000) + 0.02 * np.sin(np.arange(1000)), None),
+    ],
+)
+def test_stamps_are_even_within_their_rounding(t, dt):
+    assert fr.Data(None, t=t).dt == (dt and pytest.approx(dt, rel=1e-6))
+
+
+def test_masked_outputs_are_missing():
+    assert np.isnan(fr.Data(None, np.ma.masked_equal([1, -999, 3], -999)).y[1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"u": {"a": U, "b": np.where(np.arange(8) == 5, np.nan, 1)}}, "'b' is nan at row 5.*Fill.*split"),
+        ({"u": U, "y": np.r_[U[:7], np.inf]}, "inf at row 7"),
+        ({"u": U[None]}, r"\(1, 8\).*u\.T"),
+        ({"u": np.ones((2, 500))}, r"u\.T"),
+        ({"u": U, "y": U[:5]}, "'u': 8, 'y': 5"),
+        ({"u": U, "t": [0, 1, 2, 4, 3, 5, 6, 7]}, "back from 4.0 to 3.0 at row 4"),
+        ({"u": U, "t": [0, 1, 2, 3, 0, 1, 2, 3]}, "row 4.*restarts"),
+        ({"u": U, "t": 0.1}, "dt="),
+        ({"u": U, "t": U.cumsum(), "dt": 1}, "not both"),
+        ({"u": U, "t": U.cumsum(), "periodic": True}, "evenly"),
+        ({"u": U, "dt": 0}, "positive"),
+        ({"u": U, "dt": np.nan}, "finite"),
+        ({"u": U * 1j}, "real numbers"),
+        ({"u": ["a", "b"]}, "real numbers"),
+        ({"u": []}, "no samples"),
+        ({"u": None}, "no samples"),
+        ({"u": U, "hold": "cubic"}, "zoh, linear, smooth"),
+        ({"u": U, "hold": ["zoh", "zoh"]}, "2 entries for 1"),
+    ],
+)
+def test_bad_data_is_refused_with_its_cause(arguments, message):
+    with pytest.raises(fr.FreerunError, match=message):
+        fr.Data(**arguments)
+
+
+class TestChannels:
+    model = fr.Discrete(lambda x, u, p: {"y": u.heat - 2 * u.fan}, {"y": 0.0}, inputs=["heat", "fan"])
+
+    @pytest.mark.parametrize(
+        "u",
+        [
+            {"fan": [1, 1], "heat": [5, 5]},
+            {"spare": [9, 9], "fan": [1, 1], "heat": [5, 5]},
+            {"first": [5, 5], "second": [1, 1]},
+            {"heat": [5, 5], "other": [1, 1]},
+            [[5, 1], [5, 1]],
+        ],
+    )
+    def test_match_by_name_and_else_by_position(self, u):
+        assert self.model.simulate(fr.Data(u))[1] == 3
+
+    @pytest.mark.parametrize("names", [("fan", "other"), ("Fan", "Heat"), ("heat",), ("a", "b", "c")])
+    def test_are_never_crossed(self, names):
+        with pytest.raises(fr.FreerunError, match="heat"):
+            self.model.simulate(fr.Data(dict.fromkeys(names, U)))
+
+    def test_keep_their_training_names(self):
+        model = fr.Discrete(lambda x, u, p: {"y": p.g * u.a + u.b}, {"y": 0.0}, {"g": (0, 5)}, ["a", "b"])
+        left, right = np.random.default_rng(0).normal(size=(2, 50))
+        y = np.r_[0, (3 * left + right)[:-1]]
+        records = [fr.Data({"left": left, "right": right}, y), fr.Data({"right": right, "left": left}, y)]
+        assert model.fit(records, seed=0).score(records[1]).rmse < 1e-9
