@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 import freerun as fr
+import numpy as np
 
 BOUC_WEN_TRUTH = {"m": 2.0, "c": 10.0, "k": 5e4, "alpha": 5e4, "bg": 800.0, "bd": -1100.0}
 BOUC_WEN_RANGES = {
@@ -41,18 +40,16 @@ def tanks(has_losses: bool, **stepping: Any) -> fr.ODE:
     """Worden et al.'s Model 1 (eq. 32), or Model 2 (eq. 33), which adds a loss in proportion to each level.
 
     The printed equations give the paper's figures once the levels are held within 0 to 10, the lower tank
-    has its own gain (as in eq. 31), and the overflow has its own coefficient.
+    has its own gain on what flows in (as in eq. 31), and the overflow has its own coefficient.
     """
 
     def equations(x: Any, u: Any, p: Any) -> dict[str, Any]:
+        outflow = p.k1 * np.sqrt(x.upper) - (p.k5 * x.upper if has_losses else 0)
+        drain = p.k3 * np.sqrt(x.lower) - (p.k6 * x.lower if has_losses else 0)
         overflow = np.where(x.upper >= 10, p.spill * u.pump, 0)
-        upper_loss, lower_loss = (p.k5 * x.upper, p.k6 * x.lower) if has_losses else (0, 0)
-        return {
-            "upper": -p.k1 * np.sqrt(x.upper) + upper_loss + p.k4 * u.pump,
-            "lower": p.k2 * np.sqrt(x.upper) - upper_loss + lower_loss - p.k3 * np.sqrt(x.lower) + overflow,
-        }
+        return {"upper": p.k4 * u.pump - outflow, "lower": p.gain * outflow - drain + overflow}
 
-    params = dict.fromkeys(["k1", "k2", "k3", "k4", "spill"], (0.0, 0.5))
+    params = dict.fromkeys(["k1", "k3", "k4", "spill"], (0.0, 0.5)) | {"gain": (0.1, 10.0)}
     params |= dict.fromkeys(["k5", "k6"] if has_losses else [], (-0.1, 0.1))
     levels = dict.fromkeys(["upper", "lower"], (0.0, 10.0))
     return fr.ODE(equations, levels, params, ["pump"], ["lower"], limits=levels, **stepping)

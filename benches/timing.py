@@ -19,7 +19,4 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """As Markdown, a row at a time."""
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
-        print(
-            f"| {' | '.join(f'{cell:.4g}' if isinstance(cell, float) else str(cell) for cell in row)} |",
-            flush=True,
-        )
+        print(f"| {' | '.join(f'{cell:.4g}' if isinstance(cell, float) else str(cell) for cell in row)} |", flush=True)

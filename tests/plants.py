@@ -1,16 +1,13 @@
 """Small systems with known answers."""
 
+import freerun as fr
 import numpy as np
 import scipy.signal
-
-import freerun as fr
 
 
 def lag(a=(0.1, 10), b=(0.1, 10), start=0.0, **options):
     """x' = -a x + b u"""
-    return fr.ODE(
-        lambda x, u, p: {"x": -p.a * x.x + p.b * u.u}, {"x": start}, {"a": a, "b": b}, ["u"], **options
-    )
+    return fr.ODE(lambda x, u, p: {"x": -p.a * x.x + p.b * u.u}, {"x": start}, {"a": a, "b": b}, ["u"], **options)
 
 
 def lag_response(u, dt, a=1.0, b=1.0, start=0.0):

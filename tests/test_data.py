@@ -1,9 +1,8 @@
+import freerun as fr
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-
-import freerun as fr
 
 from .plants import lag
 
@@ -36,9 +35,7 @@ def read_only(array):
 )
 def test_every_form_of_array_gives_the_same_run(u):
     model = lag(1, 1)
-    np.testing.assert_array_equal(
-        model.simulate(fr.Data(u, dt=0.5)), model.simulate(fr.Data(1.0 * U, dt=0.5))
-    )
+    np.testing.assert_array_equal(model.simulate(fr.Data(u, dt=0.5)), model.simulate(fr.Data(1.0 * U, dt=0.5)))
 
 
 def test_data_is_a_frozen_copy():
@@ -52,13 +49,7 @@ def test_data_is_a_frozen_copy():
 def test_slices_keep_their_times_names_and_holds():
     data = fr.Data({"a": U, "b": U}, U, dt=0.5, hold={"b": "linear"}, periodic=True)
     part = data[2:8:2]
-    assert (len(part), part.dt, part.inputs, part.hold, part.periodic) == (
-        3,
-        1.0,
-        ("a", "b"),
-        (None, "linear"),
-        False,
-    )
+    assert (len(part), part.dt, part.inputs, part.hold, part.periodic) == (3, 1.0, ("a", "b"), (None, "linear"), False)
     np.testing.assert_array_equal(part.t, [1, 2, 3])
     assert data[:].periodic
 

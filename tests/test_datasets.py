@@ -4,12 +4,11 @@ import io
 import threading
 import zipfile
 
+import freerun as fr
 import numpy as np
 import pooch
 import pytest
 import scipy.io
-
-import freerun as fr
 
 
 @pytest.fixture
@@ -32,9 +31,7 @@ def publisher(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/tanks"
-        source = fr.datasets._TANKS._replace(
-            url=address, sha256=hashlib.sha256(archive.getvalue()).hexdigest()
-        )
+        source = fr.datasets._TANKS._replace(url=address, sha256=hashlib.sha256(archive.getvalue()).hexdigest())
         monkeypatch.setattr(fr.datasets, "_TANKS", source)
         monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path)
         monkeypatch.delenv("FREERUN_DATA", raising=False)
@@ -57,9 +54,7 @@ def test_a_download_with_the_wrong_checksum_is_not_kept(publisher, monkeypatch, 
 
 
 def test_the_tanks_match_their_published_table(data_folder):
-    table = np.loadtxt(
-        data_folder / "cascaded_tanks/dataBenchmark.csv", delimiter=",", skiprows=1, usecols=range(4)
-    )
+    table = np.loadtxt(data_folder / "cascaded_tanks/dataBenchmark.csv", delimiter=",", skiprows=1, usecols=range(4))
     train, test = fr.datasets.cascaded_tanks()
     np.testing.assert_allclose(np.c_[train.u, test.u, train.y, test.y], table, rtol=1e-4)
     assert (len(train), train.dt, test.hold) == (1024, 4, "zoh")

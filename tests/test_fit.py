@@ -1,11 +1,10 @@
+import freerun as fr
 import numpy as np
 import pytest
-from scipy.optimize import least_squares
-
-import freerun as fr
 from freerun._whitebox.experiment import Experiment
-from freerun._whitebox.polish import slopes_for
+from freerun._whitebox.polish import trusted_slopes
 from freerun._whitebox.task import Task
+from scipy.optimize import least_squares
 
 from .plants import QUADRATIC_TRUTH, lag, lag_record, lag_response, quadratic, quadratic_signals, steps
 
@@ -13,9 +12,7 @@ from .plants import QUADRATIC_TRUTH, lag, lag_record, lag_response, quadratic, q
 def test_the_fit_is_scipys_least_squares_solution(backend):
     data, model = lag_record(noise=0.05), lag()
     fitted = model.fit(data, seed=0)
-    expected = least_squares(
-        lambda p: lag_response(data.u, 0.1, *p) - data.y, [1, 1], xtol=1e-14, ftol=1e-14
-    ).x
+    expected = least_squares(lambda p: lag_response(data.u, 0.1, *p) - data.y, [1, 1], xtol=1e-14, ftol=1e-14).x
     np.testing.assert_allclose(list(fitted.params.values()), expected, rtol=1e-4)
     assert model.params == {}
     assert fitted.report.nmse["x"] == pytest.approx(fitted.score(data).nmse, rel=1e-3)
@@ -32,9 +29,7 @@ def test_the_hold_is_found_and_remembered(hold):
 
 
 def test_each_input_has_its_own_hold_and_a_stated_one_stands():
-    model = fr.ODE(
-        lambda x, u, p: {"x": u.a + u.b + u.c - p.k * x.x}, {"x": 0.0}, {"k": (0.1, 10)}, ["a", "b", "c"]
-    )
+    model = fr.ODE(lambda x, u, p: {"x": u.a + u.b + u.c - p.k * x.x}, {"x": 0.0}, {"k": (0.1, 10)}, ["a", "b", "c"])
     u = np.random.default_rng(0).normal(size=(300, 3))
     y = model.with_params(k=1).simulate(fr.Data(u, dt=0.3, hold=["zoh", "linear", "linear"]))
     assert model.fit(fr.Data(u, y, dt=0.3), seed=0).hold == {"a": "zoh", "b": "linear", "c": "linear"}
@@ -77,13 +72,9 @@ def test_units_and_offsets_leave_the_relative_error_alone(u_scale, y_scale, offs
 
 
 def test_a_range_of_nine_decades_is_searched_in_logs():
-    circuit = fr.ODE(
-        lambda x, u, p: {"v": (u.u - x.v) / (1e6 * p.C)}, {"v": 0.0}, {"C": (1e-15, 1e-6)}, ["u"]
-    )
+    circuit = fr.ODE(lambda x, u, p: {"v": (u.u - x.v) / (1e6 * p.C)}, {"v": 0.0}, {"C": (1e-15, 1e-6)}, ["u"])
     data = lag_record()
-    assert circuit.fit(fr.Data(data.u, data.y, dt=1e-7), seed=0).params["C"] / 1e-12 == pytest.approx(
-        1, rel=1e-5
-    )
+    assert circuit.fit(fr.Data(data.u, data.y, dt=1e-7), seed=0).params["C"] / 1e-12 == pytest.approx(1, rel=1e-5)
 
 
 def test_uneven_stamps_are_used_as_they_are():
@@ -105,10 +96,7 @@ def test_a_discrete_model_takes_jitter_but_no_other_sample_time():
 
 def test_nan_in_the_branch_not_taken_reaches_no_derivative():
     model = fr.ODE(
-        lambda x, u, p: {"x": u.u - x.x - p.k * np.where(x.x > 0, np.sqrt(x.x), 0)},
-        {"x": 0.0},
-        {"k": (0, 3)},
-        ["u"],
+        lambda x, u, p: {"x": u.u - x.x - p.k * np.where(x.x > 0, np.sqrt(x.x), 0)}, {"x": 0.0}, {"k": (0, 3)}, ["u"]
     )
     y = model.with_params(k=0.7).simulate(fr.Data(steps(), dt=0.1))
     assert model.fit(fr.Data(steps(), y, dt=0.1), seed=0).params["k"] == pytest.approx(0.7, rel=5e-3)
@@ -125,10 +113,8 @@ def test_slopes_see_a_switch_move():
     )
     t = np.linspace(0, 10, 101)
     data = fr.Data(None, np.maximum(t - 4, 0), t=t)
-    task = Task(
-        model._engine, [Experiment.of(data, model._input_ports, model._output_ports)], np.array([100.0])
-    )
-    gradient, _ = task.problem(model._setup).linearize([0.4], slopes_for(task))
+    task = Task(model._engine, [Experiment.of(data, model._input_ports, model._output_ports)], np.array([100.0]))
+    gradient, _ = task.problem(model._setup).linearize([0.4], trusted_slopes(task))
     # At a rate of 0.5 the output is t - 1 / rate from t = 2 on, so its slope in the rate is 4.
     residual = np.maximum(t - 2, 0) - data.y
     assert gradient[0] == pytest.approx(np.mean(4 * residual), rel=0.03)
@@ -137,18 +123,14 @@ def test_slopes_see_a_switch_move():
 
 class TestOneWildSample:
     u, y = quadratic_signals()
-    data = fr.Data(
-        u, np.where(np.arange(500) == 123, -999, y + np.random.default_rng(1).normal(0, 0.01, 500))
-    )
+    data = fr.Data(u, np.where(np.arange(500) == 123, -999, y + np.random.default_rng(1).normal(0, 0.01, 500)))
 
     def test_is_named(self):
         with pytest.warns(fr.FreerunWarning, match='row 123.*loss="huber"'):
             assert "row 123" in str(quadratic().fit(self.data, seed=0))
 
     def test_does_not_move_a_robust_fit(self):
-        assert quadratic().fit(self.data, seed=0, loss="huber").params == pytest.approx(
-            QUADRATIC_TRUTH, abs=5e-3
-        )
+        assert quadratic().fit(self.data, seed=0, loss="huber").params == pytest.approx(QUADRATIC_TRUTH, abs=5e-3)
 
     def test_can_be_given_no_weight(self):
         fitted = quadratic().fit(self.data, seed=0, weights=np.arange(500) != 123)
@@ -167,13 +149,11 @@ class TestNothingToLearn:
 
     def test_proportional_inputs_cannot_be_separated(self):
         ranges = dict.fromkeys("abc", (0.1, 2))
-        model = fr.ODE(
-            lambda x, u, p: {"x": p.b * u.v + p.c * u.w - p.a * x.x}, {"x": 0.0}, ranges, ["v", "w"]
-        )
+        model = fr.ODE(lambda x, u, p: {"x": p.b * u.v + p.c * u.w - p.a * x.x}, {"x": 0.0}, ranges, ["v", "w"])
         data = lag_record(noise=0.01)
-        assert model.fit(
-            fr.Data(np.c_[data.u, 2 * data.u], data.y, dt=0.1), seed=0
-        ).report.unidentifiable == [["b", "c"]]
+        assert model.fit(fr.Data(np.c_[data.u, 2 * data.u], data.y, dt=0.1), seed=0).report.unidentifiable == [
+            ["b", "c"]
+        ]
 
     def test_twelve_samples_are_enough_and_three_are_not(self):
         data = fr.Data(*quadratic_signals(12))

@@ -6,10 +6,9 @@ import subprocess
 import sys
 import threading
 
+import freerun as fr
 import numpy as np
 import pytest
-
-import freerun as fr
 
 from .plants import lag, lag_record
 
@@ -30,9 +29,7 @@ def test_global_random_state_is_untouched():
 
 def test_a_lambda_model_runs_in_another_process():
     fitted = lag().fit(DATA, seed=0)
-    code = (
-        "import pickle, sys; model, data = pickle.load(sys.stdin.buffer); print(repr(model.score(data).rmse))"
-    )
+    code = "import pickle, sys; model, data = pickle.load(sys.stdin.buffer); print(repr(model.score(data).rmse))"
     printed = subprocess.run(
         [sys.executable, "-c", code], input=pickle.dumps((fitted, DATA)), capture_output=True, check=True
     )

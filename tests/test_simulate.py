@@ -1,12 +1,12 @@
+import itertools
 from types import SimpleNamespace
 
+import freerun as fr
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
-
-import freerun as fr
 
 from .plants import lag, lag_record, lag_response, steps
 
@@ -26,14 +26,12 @@ def pendulum_by_scipy(t, torque):
         return list(pendulum(x, u, SimpleNamespace(drag=0.3)).values())
 
     states = [[1.0, 0.0]]
-    for span in zip(t, t[1:], strict=False):
+    for span in itertools.pairwise(t):
         states.append(solve_ivp(rates, span, states[-1], method="DOP853", rtol=1e-13, atol=1e-13).y[:, -1])
     return np.array(states)
 
 
-@pytest.mark.parametrize(
-    ("stepping", "tolerance"), [({"integrator": "rk5", "substeps": 32}, 1e-10), ({}, 1e-5)]
-)
+@pytest.mark.parametrize(("stepping", "tolerance"), [({"integrator": "rk5", "substeps": 32}, 1e-10), ({}, 1e-5)])
 @pytest.mark.parametrize("jitter", [0, 0.15])
 def test_trajectories_agree_with_scipy(stepping, tolerance, jitter, backend):
     random = np.random.default_rng(0)
@@ -43,14 +41,11 @@ def test_trajectories_agree_with_scipy(stepping, tolerance, jitter, backend):
     np.testing.assert_allclose(found, pendulum_by_scipy(t, torque), atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("integrator", "order"), [("euler", 1), ("heun", 2), ("rk3", 3), ("rk4", 4), ("rk5", 5)]
-)
+@pytest.mark.parametrize(("integrator", "order"), [("euler", 1), ("heun", 2), ("rk3", 3), ("rk4", 4), ("rk5", 5)])
 def test_convergence_order(integrator, order):
     data = lag_record()
     errors = [
-        lag(3, 1, integrator=integrator, substeps=n).simulate(data) - lag_response(data.u, 0.1, a=3)
-        for n in (4, 8)
+        lag(3, 1, integrator=integrator, substeps=n).simulate(data) - lag_response(data.u, 0.1, a=3) for n in (4, 8)
     ]
     assert np.log2(np.linalg.norm(errors[0]) / np.linalg.norm(errors[1])) == pytest.approx(order, abs=0.15)
 
@@ -114,9 +109,7 @@ def test_the_equations_never_see_a_state_outside_its_limits(backend):
         return {"level": u.u, "outside": (x.level < 0) | (x.level > 1)}
 
     model = fr.ODE(equations, {"level": 0.5, "outside": 0.0}, inputs=["u"], limits={"level": (0, 1)})
-    np.testing.assert_allclose(
-        model.simulate(fr.Data([3, -0.25, -3, 0], dt=1)).T, [[0.5, 1, 0.75, 0], [0] * 4]
-    )
+    np.testing.assert_allclose(model.simulate(fr.Data([3, -0.25, -3, 0], dt=1)).T, [[0.5, 1, 0.75, 0], [0] * 4])
 
 
 @pytest.mark.parametrize("limits", [None, {"x": (0, None)}])
@@ -151,9 +144,7 @@ class TestDivergence:
         assert run[50] == pytest.approx(2)
 
     def test_of_a_hidden_state_is_not_hidden(self):
-        model = fr.Discrete(
-            lambda x, u, p: {"y": x.z > 0, "z": 1e100 * x.z}, {"y": 0.0, "z": 1.0}, outputs=["y"]
-        )
+        model = fr.Discrete(lambda x, u, p: {"y": x.z > 0, "z": 1e100 * x.z}, {"y": 0.0, "z": 1.0}, outputs=["y"])
         with pytest.warns(fr.FreerunWarning, match="diverged at sample 4 "):
             model.simulate(fr.Data(None, np.zeros(300)))
 
@@ -173,9 +164,7 @@ class TestWarmup:
     def test_finds_the_initial_state(self):
         assert self.model.simulate(self.data)[0] == pytest.approx(4, abs=1e-5)
 
-    @pytest.mark.parametrize(
-        ("samples", "warmup", "scored"), [(400, None, 350), (100, None, 75), (400, 7, 393)]
-    )
+    @pytest.mark.parametrize(("samples", "warmup", "scored"), [(400, None, 350), (100, None, 75), (400, 7, 393)])
     def test_is_left_out_of_the_score(self, samples, warmup, scored):
         assert self.model.score(self.data[:samples], warmup=warmup).samples == scored
 
@@ -190,9 +179,7 @@ class TestWarmup:
 
     def test_of_zero_or_without_outputs_starts_as_fitted(self):
         fitted = self.model.fit(lag_record(start=-2.0), seed=0)
-        assert (
-            fitted.simulate(self.data, warmup=0)[0] == fitted.initial[0]["x"] == pytest.approx(-2, abs=1e-4)
-        )
+        assert fitted.simulate(self.data, warmup=0)[0] == fitted.initial[0]["x"] == pytest.approx(-2, abs=1e-4)
         assert fitted.simulate(fr.Data(self.data.u))[0] == fitted.initial[0]["x"]
 
     def test_gives_way_to_the_users_values(self):

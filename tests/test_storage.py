@@ -3,12 +3,11 @@ import os
 import pickle
 from pathlib import Path
 
+import freerun as fr
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-import freerun as fr
 
 from .plants import lag, lag_record, quadratic, quadratic_signals
 
@@ -36,12 +35,7 @@ def saved_and_loaded(model, folder):
 @pytest.mark.parametrize("copied", [saved_and_loaded, lambda model, _: pickle.loads(pickle.dumps(model))])
 def test_a_copy_is_the_same_model_and_can_be_refitted(fitted, copied, tmp_path):
     copy = copied(fitted, tmp_path)
-    assert (type(copy), str(copy), copy.params, copy.report) == (
-        fr.ODE,
-        str(fitted),
-        fitted.params,
-        fitted.report,
-    )
+    assert (type(copy), str(copy), copy.params, copy.report) == (fr.ODE, str(fitted), fitted.params, fitted.report)
     np.testing.assert_array_equal(copy.simulate(DATA), fitted.simulate(DATA))
     assert copy.fit(DATA, seed=1).params == fitted.fit(DATA, seed=1).params
     assert copied(quadratic(), tmp_path).free == ("a", "b", "c")
@@ -90,9 +84,7 @@ def test_a_file_saved_again_by_an_editor_still_opens(fitted, encoding, tmp_path)
 
 
 def places_in(tree):
-    for key, value in (
-        tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ()
-    ):
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ():
         yield tree, key
         yield from places_in(value)
 
@@ -115,8 +107,7 @@ def test_no_altered_value_gets_past_as_a_crash(fitted, junk, tmp_path):
 
 
 @given(
-    value=st.floats(allow_nan=False, allow_infinity=False),
-    name=st.text(min_size=1).filter(lambda name: name != "x"),
+    value=st.floats(allow_nan=False, allow_infinity=False), name=st.text(min_size=1).filter(lambda name: name != "x")
 )
 def test_any_name_and_number_survive(value, name):
     model = fr.Discrete(lambda x, u, p: {"x": p[name]}, {"x": 0.0}, {name: value})

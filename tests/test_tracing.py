@@ -1,14 +1,13 @@
 import math
 
+import freerun as fr
 import mpmath
 import numpy as np
 import pytest
 import scipy.special
+from freerun._tracing.functions import UFUNCS
 from hypothesis import given
 from hypothesis import strategies as st
-
-import freerun as fr
-from freerun._tracing.functions import UFUNCS
 
 A, B = np.random.default_rng(0).uniform(-3, 3, (2, 200))
 MATRIX = np.array([[1.0, 2.0], [-0.5, 3.0]])
@@ -16,9 +15,7 @@ MATRIX = np.array([[1.0, 2.0], [-0.5, 3.0]])
 
 def compiled(function, a=A, b=B):
     """`function(a, b)`, evaluated by the kernel."""
-    model = fr.Discrete(
-        lambda x, u, p: {}, {}, inputs=["a", "b"], outputs=lambda x, u, p: {"y": function(*u)}
-    )
+    model = fr.Discrete(lambda x, u, p: {}, {}, inputs=["a", "b"], outputs=lambda x, u, p: {"y": function(*u)})
     return model.simulate(fr.Data({"a": a, "b": b}))
 
 
@@ -42,21 +39,15 @@ def test_every_ufunc_matches_numpy(name, backend):
         lambda a, b: (a > 0).astype(float) * np.float32(2) + np.int64(3) * b,
         lambda a, b: np.where(a > 0, np.sqrt(abs(a)), b),
         lambda a, b: np.clip(a, -1, 1) + np.clip(a, None, b) + np.clip(0.5, a, 4),
-        lambda a, b: (
-            np.interp(a, [-2, 0, 0.5, 2], [1, -1, 4, 3]) + np.interp(b, [0, 1], [2, 3], left=7, right=9)
-        ),
+        lambda a, b: np.interp(a, [-2, 0, 0.5, 2], [1, -1, 4, 3]) + np.interp(b, [0, 1], [2, 3], left=7, right=9),
         lambda a, b: np.select([a > 1, b > 0], [a, b], 5) + np.round(a, 1),
         lambda a, b: (MATRIX @ [a, b])[1] + np.tanh(MATRIX @ np.array([a, b])).sum() + np.dot([a, b], [b, a]),
-        lambda a, b: (
-            (a * MATRIX).sum() + (MATRIX[0] - b)[1] + np.maximum(a, [0, 1])[1] + np.sum([a, b]) + np.sum(a)
-        ),
+        lambda a, b: (a * MATRIX).sum() + (MATRIX[0] - b)[1] + np.maximum(a, [0, 1])[1] + np.sum([a, b]) + np.sum(a),
         lambda a, b: np.polyval([1, 2, 3], a) + np.linalg.norm([a, b]) + np.mean([a, b]),
     ],
 )
 def test_expressions_match_numpy(function, backend):
-    np.testing.assert_allclose(
-        compiled(function), [function(a, b) for a, b in zip(A, B, strict=True)], rtol=1e-12
-    )
+    np.testing.assert_allclose(compiled(function), [function(a, b) for a, b in zip(A, B, strict=True)], rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -69,9 +60,7 @@ def test_elementary_functions_are_right_to_a_few_last_places(name, least, most, 
     x = np.array(data.draw(st.lists(st.floats(least, most), min_size=2, max_size=20)))
     with mpmath.workdps(50):
         exact = [float(getattr(mpmath, name)(mpmath.mpf(value))) for value in x]
-    np.testing.assert_allclose(
-        compiled(lambda a, b: getattr(np, name)(a), x, x), exact, rtol=7e-16, atol=1e-320
-    )
+    np.testing.assert_allclose(compiled(lambda a, b: getattr(np, name)(a), x, x), exact, rtol=7e-16, atol=1e-320)
 
 
 def test_variables_can_be_indexed_unpacked_and_multiplied():

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 import freerun as fr
+import numpy as np
 
 from .. import systems
 from ..timing import fastest, print_table
@@ -17,15 +16,14 @@ STRIBECK_VALUES = {"m": 2.0, "k": 5e4, "sliding": 80.0, "extra": 40.0, "speed": 
 
 
 def stribeck(**stepping: Any) -> fr.ODE:
+    """An oscillator with smoothed Stribeck friction, driven through a lag."""
+
+    def equations(x: Any, u: Any, p: Any) -> dict[str, Any]:
+        friction = (p.sliding + p.extra * np.exp(-((x.v / p.speed) ** 2))) * np.tanh(100 * x.v)
+        return {"y": x.v, "v": (x.z - p.k * x.y - friction) / p.m, "z": (u.force - x.z) / p.lag}
+
     ranges = {name: (value / 2, value * 2) for name, value in STRIBECK_VALUES.items()}
-    return fr.ODE(
-        lambda x, u, p: numba_kernels.stribeck(*x, u.force, p),
-        dict.fromkeys("yvz", 0.0),
-        ranges,
-        ["force"],
-        ["y"],
-        **stepping,
-    )
+    return fr.ODE(equations, dict.fromkeys("yvz", 0.0), ranges, ["force"], ["y"], **stepping)
 
 
 def chain(states: int) -> fr.ODE:
@@ -38,27 +36,22 @@ def chain(states: int) -> fr.ODE:
         return [*velocity, *(np.diff(force) - p.c * velocity)]
 
     params = dict.fromkeys(["k", "hardening", "c"], (0.1, 10))
-    return fr.ODE(
-        equations, {f"x{index}": 0.0 for index in range(states)}, params, ["base"], ["x0"], **STEPPING
-    )
+    return fr.ODE(equations, {f"x{index}": 0.0 for index in range(states)}, params, ["base"], ["x0"], **STEPPING)
 
 
 def roll_outs() -> Iterator[list[object]]:
     record = systems.chirp_record()
-    cases = [
-        ("Bouc-Wen", systems.bouc_wen, numba_kernels.bouc_wen, systems.BOUC_WEN_TRUTH),
-        ("exp and tanh", stribeck, numba_kernels.stribeck, STRIBECK_VALUES),
-    ]
-    for name, make, rates, truth in cases:
-        model, (peer_cost, peer_simulate) = make(**STEPPING), numba_kernels.kernels(rates)
+    cases = [("Bouc-Wen", systems.bouc_wen, systems.BOUC_WEN_TRUTH), ("exp and tanh", stribeck, STRIBECK_VALUES)]
+    for name, make, truth in cases:
+        model = make(**STEPPING)
+        peer_cost, peer_simulate = numba_kernels.kernels(model)
         for samples, count in [(30_000, 128), (1_000, 32), (300_000, 16)]:
             u, y, h = np.resize(record.u, samples), np.resize(record.y, samples), record.dt
             data = fr.Data(u, y, dt=h, hold="linear")
-            candidates = np.array([*truth.values()]) * np.random.default_rng(0).uniform(
-                0.9, 1.1, (count, len(truth))
-            )
+            inputs = numba_kernels.stage_inputs(data, "linear")
+            candidates = np.array([*truth.values()]) * np.random.default_rng(0).uniform(0.9, 1.1, (count, len(truth)))
             peer, one, two = (
-                partial(peer_cost, candidates, u, y, h),
+                partial(peer_cost, candidates, inputs, y[:, None], h),
                 *(partial(make(**STEPPING).cost, data, candidates, threads=n) for n in (1, 2)),
             )
             np.testing.assert_allclose(one(), peer(), rtol=1e-6)
@@ -66,7 +59,7 @@ def roll_outs() -> Iterator[list[object]]:
             yield [f"{name}, `cost`, {samples:,} x {count}", theirs, ours, ours / theirs, ours / shared]
 
             plant = model.with_params(**truth)
-            peer, one = partial(peer_simulate, tuple(truth.values()), u, h), partial(plant.simulate, data)
+            peer, one = (partial(peer_simulate, np.array([*truth.values()]), inputs, h), partial(plant.simulate, data))
             np.testing.assert_allclose(one(), peer(), atol=1e-9)
             theirs, ours = (1e9 * t / samples for t in fastest(peer, one, repeats=30))
             yield [f"{name}, `simulate`, {samples:,}", theirs, ours, ours / theirs, ""]

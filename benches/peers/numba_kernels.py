@@ -1,69 +1,135 @@
-"""The fastest peer: RK4 in numba, with the candidates as the vectorised inner loop.
+"""The fastest peer's simulator: RK4 in numba, with the candidates as the vectorised inner loop.
 
-A model is a function `(states, input, parameters) -> derivatives` on tuples, which numba inlines. Fast-math
-is on, since it is faster.
+The source is written out from a model's traced equations, as an expert would write it by hand: every state
+and parameter in an array of its own, the stages unrolled, and fast-math on.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import freerun as fr
 import numba
 import numpy as np
 
-compiled = numba.njit(fastmath=True, error_model="numpy")
-inlined = numba.njit(fastmath=True, error_model="numpy", inline="always")
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "less": "<", "less_equal": "<="}
+_FORMS = {"neg": "-{}", "select": "{1} if {0} else {2}", "abs": "abs({})", "min": "min({}, {})", "max": "max({}, {})"}
 
 
-def bouc_wen(y: float, v: float, z: float, force: float, p: Any) -> tuple[float, float, float]:
-    m, c, k, alpha, bg, bd = p
-    return v, (force - c * v - k * y - z) / m, alpha * v - bg * abs(v) * z - bd * v * abs(z)
+def _function(model: fr.ODE, name: str, results: list[int]) -> str:
+    spec = model._spec
+    leaves = {"param": "p", "state": "x", "input": "u"}
+    groups = {"param": list(spec.params), "state": list(spec.states), "input": list(spec.inputs)}
+    arguments = [f"{leaves[kind]}{index}" for kind, names in groups.items() for index in range(len(names))]
+    lines = [f"@inlined\ndef {name}({', '.join(arguments)}):"]
+    for place, (kind, detail) in enumerate(spec.nodes):
+        if kind == "number":
+            value = repr(int(detail)) if detail in (2, 3) else repr(detail)
+        elif kind in leaves:
+            value = f"{leaves[kind]}{groups[kind].index(detail)}"
+        else:
+            terms = [
+                f"n{argument}" if spec.nodes[argument][0] != "number" else f"({spec.nodes[argument][1]:.17g})"
+                for argument in detail
+            ]
+            form = f"{{}} {_INFIX[kind]} {{}}" if kind in _INFIX else _FORMS.get(kind, f"np.{kind}({{}})")
+            value = form.format(*terms)
+        lines.append(f"    n{place} = {value}")
+    return "\n".join([*lines, f"    return ({''.join(f'n{place}, ' for place in results)})"])
 
 
-def stribeck(y: float, v: float, z: float, force: float, p: Any) -> tuple[float, float, float]:
-    """An oscillator with smoothed Stribeck friction, driven through a lag."""
-    m, k, sliding, extra, speed, lag = p
-    friction = (sliding + extra * np.exp(-((v / speed) ** 2))) * np.tanh(100 * v)
-    return v, (z - k * y - friction) / m, (force - z) / lag
+def kernels(model: fr.ODE, substeps: int = 1) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`cost(candidates, inputs, y, h)` and `simulate(values, inputs, h)`, with columns as in `model.free`.
 
+    `inputs` comes from `stage_inputs`, `y` has a column for each output, and `h` is the sample time.
+    """
+    spec = model._spec
+    states, outputs = range(len(spec.states)), range(len(spec.outputs))
 
-def kernels(rates: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """`cost(candidates, u, y, h)` and `simulate(parameters, u, h)`, for three states and six parameters."""
-    f = inlined(rates)
+    def listed(form: str, indices: range = states) -> str:
+        return "".join(form.format(j=j) + ", " for j in indices)
 
-    @inlined
-    def step(y: float, v: float, z: float, start: float, end: float, h: float, p: Any) -> Any:
-        middle = 0.5 * (start + end)
-        a = f(y, v, z, start, p)
-        b = f(y + 0.5 * h * a[0], v + 0.5 * h * a[1], z + 0.5 * h * a[2], middle, p)
-        c = f(y + 0.5 * h * b[0], v + 0.5 * h * b[1], z + 0.5 * h * b[2], middle, p)
-        d = f(y + h * c[0], v + h * c[1], z + h * c[2], end, p)
-        return (
-            y + h / 6 * (a[0] + 2 * (b[0] + c[0]) + d[0]),
-            v + h / 6 * (a[1] + 2 * (b[1] + c[1]) + d[1]),
-            z + h / 6 * (a[2] + 2 * (b[2] + c[2]) + d[2]),
+    def limited(form: str) -> str:
+        ends = [spec.limits.get(name, (-math.inf, math.inf)) for name in spec.states]
+        return "".join(
+            (f"min(max({form}, {low}), {high})" if low > -math.inf or high < math.inf else form).format(j=j) + ", "
+            for j, (low, high) in enumerate(ends)
         )
 
-    @compiled
-    def cost(candidates: Any, u: Any, measured: Any, h: float) -> Any:
-        n = len(candidates)
-        p0, p1, p2 = candidates[:, 0].copy(), candidates[:, 1].copy(), candidates[:, 2].copy()
-        p3, p4, p5 = candidates[:, 3].copy(), candidates[:, 4].copy(), candidates[:, 5].copy()
-        y, v, z, total = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
-        for k in range(len(u)):
-            start, end, target = u[k], u[min(k + 1, len(u) - 1)], measured[k]
-            for i in range(n):
-                total[i] += (y[i] - target) ** 2
-                y[i], v[i], z[i] = step(
-                    y[i], v[i], z[i], start, end, h, (p0[i], p1[i], p2[i], p3[i], p4[i], p5[i])
-                )
-        return total * (100 / (len(u) * measured.var()))
+    def unpacked(free: str, fixed: str) -> str:
+        names = [f"p{j}" for j in range(len(spec.params))] + [f"x{j}" for j in states]
+        sources = [
+            free.format(model.free.index(k)) if k in model.free else fixed.format(v) for k, v in spec.values.items()
+        ]
+        return "; ".join(f"{name} = {source}" for name, source in zip(names, sources, strict=True))
 
-    @compiled
-    def simulate(p: Any, u: Any, h: float) -> Any:
-        outputs, y, v, z = np.empty(len(u)), 0.0, 0.0, 0.0
-        for k in range(len(u)):
-            outputs[k] = y
-            y, v, z = step(y, v, z, u[k], u[min(k + 1, len(u) - 1)], h, p)
-        return outputs
+    p, x = listed("p{j}", range(len(spec.params))), listed("x{j}")
+    lane_p, lane_x = p.replace(",", "[i],"), x.replace(",", "[i],")
+    start, middle, end = (listed(f"{stage}{{j}}", range(len(spec.inputs))) for stage in ("start", "middle", "end"))
+    read = (
+        "; ".join(
+            f"{name}{j} = inputs[row, {stage}, {j}]"
+            for j in range(len(spec.inputs))
+            for stage, name in enumerate(("start", "middle", "end"))
+        )
+        or "pass"
+    )
+    source = f"""
+{_function(model, "rates", list(spec.updates))}
+{_function(model, "observe", [place for _, place in spec.outputs])}
+@inlined
+def step({p}{x}{start}{middle}{end}h):
+    a = rates({p}{x}{start})
+    b = rates({p}{limited("x{j} + 0.5 * h * a[{j}]")}{middle})
+    c = rates({p}{limited("x{j} + 0.5 * h * b[{j}]")}{middle})
+    d = rates({p}{limited("x{j} + h * c[{j}]")}{end})
+    return ({limited("x{j} + h / 6 * (a[{j}] + 2 * (b[{j}] + c[{j}]) + d[{j}])")})
 
-    return cost, simulate
+@compiled
+def cost(candidates, inputs, y, h):
+    n, h = len(candidates), h / {substeps}
+    {unpacked("candidates[:, {}].copy()", "np.full(n, {})")}
+    {listed("scale{j}", outputs)} = ({listed("100 / y.size / y[:, {j}].var()", outputs)})
+    total = np.zeros(n)
+    for row in range(len(y) * {substeps}):
+        {read}
+        {listed("y{j}", outputs)} = ({listed(f"y[row // {substeps}, {{j}}]", outputs)})
+        {listed("w{j}", outputs)} = ({listed(f"scale{{j}} * (row % {substeps} == 0)", outputs)})
+        for i in range(n):
+            seen = observe({lane_p}{lane_x}{start})
+            total[i] += {" + ".join(f"w{j} * (seen[{j}] - y{j}) ** 2" for j in outputs)}
+            {lane_x} = step({lane_p}{lane_x}{start}{middle}{end}h)
+    return total
+
+@compiled
+def simulate(values, inputs, h):
+    {unpacked("values[{}]", "{}")}
+    outputs, h = np.empty(len(inputs)), h / {substeps}
+    for row in range(len(inputs)):
+        {read}
+        outputs[row] = observe({p}{x}{start})[0]
+        {x} = step({p}{x}{start}{middle}{end}h)
+    return outputs[::{substeps}]
+"""
+    options = {"fastmath": True, "error_model": "numpy"}
+    scope = {
+        "np": np,
+        "inf": math.inf,
+        "compiled": numba.njit(**options),
+        "inlined": numba.njit(**options, inline="always"),
+    }
+    exec(source, scope)
+    return scope["cost"], scope["simulate"]
+
+
+def stage_inputs(data: fr.Data, hold: str, substeps: int = 1) -> np.ndarray:
+    """The inputs at the start, middle and end of each step, of shape (steps, 3, inputs)."""
+    from scipy.interpolate import make_interp_spline
+
+    if data.u is None:
+        return np.empty((len(data) * substeps, 3, 0))
+    u = data.u.reshape(len(data), -1)
+    times = np.minimum((np.arange(len(data) * substeps)[:, None] + [0, 0.5, 1]) / substeps, len(data) - 1)
+    if hold == "zoh":
+        return np.repeat(u[times[:, :1].astype(int)], 3, axis=1)
+    return make_interp_spline(np.arange(len(data)), u, k=1 if hold == "linear" else 7)(times)

@@ -7,6 +7,7 @@ from ._errors import FreerunError, FreerunWarning, Interrupted
 from ._model import Model, load
 from ._param import Param
 from ._score import Score
+from ._search import History, Result, minimize
 from ._settings import backend, backends
 from ._whitebox import ODE, Discrete
 
@@ -16,14 +17,17 @@ __all__ = [
     "Discrete",
     "FreerunError",
     "FreerunWarning",
+    "History",
     "Interrupted",
     "Model",
     "Param",
+    "Result",
     "Score",
     "__version__",
     "backend",
     "backends",
     "datasets",
     "load",
+    "minimize",
     "optimizers",
 ]

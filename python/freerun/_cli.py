@@ -13,12 +13,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="freerun", description="Nonlinear system identification.")
     parser.add_argument("--version", action="version", version=f"freerun {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser(
-        "demo", help="fit a simulated hysteretic oscillator, and compare with the truth"
-    )
-    demo.add_argument(
-        "--seed", type=int, default=0, help="for the signals, the noise and the search (default: 0)"
-    )
+    demo = commands.add_parser("demo", help="fit a simulated hysteretic oscillator, and compare with the truth")
+    demo.add_argument("--seed", type=int, default=0, help="for the signals, the noise and the search (default: 0)")
     options = parser.parse_args(arguments)
     try:
         run_demo(options.seed)

@@ -11,14 +11,7 @@ from ._settings import backend
 from ._whitebox import ODE
 
 _TRUTH = {"m": 2.0, "c": 10.0, "k": 5e4, "alpha": 5e4, "bg": 800.0, "bd": -1100.0}
-_RANGES = {
-    "m": (1.5, 2.5),
-    "c": (5, 30),
-    "k": (1e4, 1e6),
-    "alpha": (1e4, 1e6),
-    "bg": (-2e3, 2e3),
-    "bd": (-2e3, 2e3),
-}
+_RANGES = {"m": (1.5, 2.5), "c": (5, 30), "k": (1e4, 1e6), "alpha": (1e4, 1e6), "bg": (-2e3, 2e3), "bd": (-2e3, 2e3)}
 _DT, _NOISE = 1 / 750, 8e-6
 
 
@@ -35,14 +28,10 @@ def run_demo(seed: int) -> None:
     model = ODE(_oscillator, dict.fromkeys("yvz", 0.0), _RANGES, inputs=["force"], outputs=["y"])
     t = _DT * np.arange(4096)
     sweep = 150 * np.sin(2 * np.pi * t * (5 + 35 * t / t[-1]))
-    tones = 7 * np.sin(2 * np.pi * (np.outer(t, random.uniform(5, 120, 100)) + random.random(100))).sum(
-        axis=1
-    )
+    tones = 7 * np.sin(2 * np.pi * (np.outer(t, random.uniform(5, 120, 100)) + random.random(100))).sum(axis=1)
     plant = model.with_params(**_TRUTH)
     response, test_response = (plant.simulate(Data(force, dt=_DT, hold="smooth")) for force in (sweep, tones))
-    print(
-        f"Fitting a Bouc-Wen oscillator to a frequency sweep, with {_NOISE:g} m of noise on its displacement.\n"
-    )
+    print(f"Fitting a Bouc-Wen oscillator to a frequency sweep, with {_NOISE:g} m of noise on its displacement.\n")
 
     start = time.perf_counter()
     fitted = model.fit(Data(sweep, response + random.normal(0, _NOISE, len(t)), dt=_DT), seed=seed)
@@ -52,7 +41,5 @@ def run_demo(seed: int) -> None:
     print(f"  {'':6}{'true':>10}{'estimated':>12}{'error':>10}")
     for name, true in _TRUTH.items():
         print(f"  {name:6}{true:10g}{fitted.params[name]:12.6g}{fitted.params[name] / true - 1:10.2%}")
-    print(
-        f"\nTest error, on a new random force and without noise: {fitted.score(Data(tones, test_response, dt=_DT))}"
-    )
+    print(f"\nTest error, on a new random force and without noise: {fitted.score(Data(tones, test_response, dt=_DT))}")
     print(f"The fit took {seconds:.2f} s on the {backend()} back end.")

@@ -21,9 +21,7 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a search. `best` is its result so far, or None if nothing had been evaluated."""
 
     def __init__(self, best: Any) -> None:
-        super().__init__(
-            "the best result so far is this exception's .best (at a prompt: sys.last_value.best)"
-        )
+        super().__init__("the best result so far is this exception's .best (at a prompt: sys.last_value.best)")
         self.best = best
 
 

@@ -19,9 +19,7 @@ def _restored(kind: Any, saved: Any) -> Any:
     if origin is types.UnionType:
         return None if saved is None else _restored(members[0], saved)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        return kind(
-            **{field.name: _restored(field.type, saved[field.name]) for field in dataclasses.fields(kind)}
-        )
+        return kind(**{field.name: _restored(field.type, saved[field.name]) for field in dataclasses.fields(kind)})
     if origin is dict and isinstance(saved, dict):
         return {key: _restored(members[1], value) for key, value in saved.items()}
     if origin in (list, tuple) and isinstance(saved, list):

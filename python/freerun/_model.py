@@ -15,6 +15,7 @@ from ._data import Data, Ports, Records, as_records
 from ._errors import FreerunError, warn
 from ._files import PathLike, write_atomically
 from ._score import Score, score_of
+from ._search import Result
 
 FORMAT, VERSION = "freerun-model", 1
 
@@ -33,9 +34,16 @@ class Model(ABC):
     _family: ClassVar[str]
     """The family's name in a model file."""
 
+    _search: Result | None = None
+
     def __init_subclass__(cls) -> None:
         if "_family" in vars(cls):
             Model._families[cls._family] = cls
+
+    @property
+    def search(self) -> Result | None:
+        """The search that found this model, with its history and runs. A pickle keeps it; a model file does not."""
+        return self._search
 
     @property
     @abstractmethod
@@ -85,9 +93,7 @@ class Model(ABC):
             runs.append(outputs[:, 0] if outputs.shape[1] == 1 and not is_column else outputs)
         return runs[0] if isinstance(data, Data) else runs
 
-    def score(
-        self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None
-    ) -> Score:
+    def score(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Score:
         """The error of `simulate`'s free run over all the records, leaving out each one's warm-up."""
         simulated, measured = [], []
         for record in as_records(data):
@@ -111,14 +117,11 @@ class Model(ABC):
 
     def _to_json(self) -> str:
         header = {"format": FORMAT, "version": VERSION, "freerun": _core.__version__, "family": self._family}
-        lines = (
-            f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}"
-            for k, v in (header | self._describe()).items()
-        )
+        lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in (header | self._describe()).items())
         return "{\n  " + ",\n  ".join(lines) + "\n}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_json, (self._to_json(),)
+        return _from_json, (self._to_json(),), {"_search": self._search}
 
 
 def load(path: PathLike) -> Any:
@@ -143,9 +146,7 @@ def _from_json(text: str | bytes) -> Model:
             f"It has format version {description.get('version')!r}, and this freerun reads {VERSION}. Upgrade freerun."
         )
     if str(description.get("family")) not in Model._families:
-        raise FreerunError(
-            f"This freerun has no model family {description.get('family')!r}. Upgrade freerun."
-        )
+        raise FreerunError(f"This freerun has no model family {description.get('family')!r}. Upgrade freerun.")
     try:
         return Model._families[description["family"]]._restore(description)
     except FreerunError:

@@ -35,19 +35,13 @@ class Param:
         for name in ("low", "high") + (() if self.guess is None else ("guess",)):
             object.__setattr__(self, name, finite_number(getattr(self, name), name))
         if not 0 < self.high - self.low < np.inf:
-            raise FreerunError(
-                f"The range ({self.low:g}, {self.high:g}) must rise. To fix a value, give one number."
-            )
+            raise FreerunError(f"The range ({self.low:g}, {self.high:g}) must rise. To fix a value, give one number.")
         if self.guess is not None and not self.low <= self.guess <= self.high:
-            raise FreerunError(
-                f"The guess {self.guess:g} is outside the range ({self.low:g}, {self.high:g})."
-            )
+            raise FreerunError(f"The guess {self.guess:g} is outside the range ({self.low:g}, {self.high:g}).")
         if self.scale not in (None, "linear", "log"):
             raise unknown_name("scale", self.scale, ["linear", "log"])
         if self.scale == "log" and self.low <= 0 <= self.high:
-            raise FreerunError(
-                f"The range ({self.low:g}, {self.high:g}) includes zero, so it has no log scale."
-            )
+            raise FreerunError(f"The range ({self.low:g}, {self.high:g}) includes zero, so it has no log scale.")
 
     @property
     def is_log(self) -> bool:

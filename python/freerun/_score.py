@@ -53,9 +53,7 @@ def score_of(simulated: Array, measured: Array, names: Sequence[str]) -> Score:
             nmse = 100 * error / variance if variance else math.inf if error else 0.0
             scores[name] = Score(math.sqrt(error), nmse, int(seen.sum()))
     if not scores:
-        raise FreerunError(
-            "There is no measured output to score against. Give the Data a y, or lower warmup."
-        )
+        raise FreerunError("There is no measured output to score against. Give the Data a y, or lower warmup.")
     each = scores.values()
     rmse = math.hypot(*(score.rmse for score in each)) / math.sqrt(len(each))
     return Score(rmse, sum(score.nmse for score in each) / len(each), max(s.samples for s in each), scores)

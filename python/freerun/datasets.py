@@ -45,9 +45,7 @@ def cascaded_tanks() -> Benchmark:
     By M. Schoukens, P. Mattsson, T. Wigren and J.-P. Noël, under CC BY-SA 4.0: doi 10.4121/12960104.
     """
     arrays = _matlab_file(_TANKS, "dataBenchmark.mat")
-    return Benchmark(
-        *(Data(arrays[f"u{part}"], arrays[f"y{part}"], dt=4.0, hold="zoh") for part in ("Est", "Val"))
-    )
+    return Benchmark(*(Data(arrays[f"u{part}"], arrays[f"y{part}"], dt=4.0, hold="zoh") for part in ("Est", "Val")))
 
 
 def _matlab_file(archive: _Archive, name: str) -> dict[str, Any]:

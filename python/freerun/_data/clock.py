@@ -27,9 +27,7 @@ class Clock:
     @cached_property
     def times(self) -> Array:
         """Sample numbers stand in where no time was stated."""
-        times = (
-            self.start + (self.dt or 1.0) * np.arange(self.samples) if self.stamps is None else self.stamps
-        )
+        times = self.start + (self.dt or 1.0) * np.arange(self.samples) if self.stamps is None else self.stamps
         times.flags.writeable = False
         return times
 
@@ -66,9 +64,7 @@ def from_stamps(source: Any) -> Clock:
         given = (given - given.flat[0] if given.dtype.kind == "M" else given) / np.timedelta64(1, "s")
     stamps = np.array(as_floats(given, "t"))
     if stamps.ndim == 0 or stamps.size != len(stamps) or not stamps.size:
-        raise FreerunError(
-            f"t must hold one time for each sample, but has shape {stamps.shape}. Did you mean dt=?"
-        )
+        raise FreerunError(f"t must hold one time for each sample, but has shape {stamps.shape}. Did you mean dt=?")
     stamps = stamps.ravel()
 
     if len(bad := np.flatnonzero(~np.isfinite(stamps))):

@@ -49,14 +49,10 @@ class Data:
         self._outputs = None if y is None else as_signals(y, "y")
         clock = None if t is None else from_stamps(t)
 
-        lengths = {
-            name: len(part) for name, part in (("u", self._inputs), ("y", self._outputs)) if part is not None
-        }
+        lengths = {name: len(part) for name, part in (("u", self._inputs), ("y", self._outputs)) if part is not None}
         lengths |= {"t": clock.samples} if clock else {}
         if len(set(lengths.values())) > 1:
-            raise FreerunError(
-                f"The signals differ in length: {lengths}. Each needs one row for each sample."
-            )
+            raise FreerunError(f"The signals differ in length: {lengths}. Each needs one row for each sample.")
         if not any(lengths.values()):
             raise FreerunError("The record has no samples. Give u, y or t with at least one row.")
         self._clock = clock or from_interval(dt, max(lengths.values()))
@@ -117,9 +113,7 @@ class Data:
         except (TypeError, ValueError, IndexError):
             kept = range(0)
         if not isinstance(kept, range) or not kept or kept.step < 0:
-            raise FreerunError(
-                f"{rows!r} is not a forward slice of these {len(self)} samples, such as data[:100]."
-            )
+            raise FreerunError(f"{rows!r} is not a forward slice of these {len(self)} samples, such as data[:100].")
         part = copy.copy(self)
         part._inputs, part._outputs = (_sliced(signals, rows) for signals in (self._inputs, self._outputs))
         part._clock = self._clock[rows]
@@ -129,7 +123,8 @@ class Data:
     def __repr__(self) -> str:
         timing = f"dt={self.dt:g}" if self.dt else "uneven times" if self._clock.is_stated else "no times"
         extras = (f", hold={self.hold!r}" if self.hold else "") + (", periodic" if self.periodic else "")
-        return f"<Data: {len(self)} samples, {timing}, inputs {list(self.inputs)}, outputs {list(self.outputs)}{extras}>"
+        channels = f"inputs {list(self.inputs)}, outputs {list(self.outputs)}"
+        return f"<Data: {len(self)} samples, {timing}, {channels}{extras}>"
 
 
 Records: TypeAlias = Data | Sequence[Data]
@@ -158,7 +153,5 @@ def _as_holds(hold: Any, inputs: tuple[str, ...]) -> tuple[str | None, ...]:
         if kind is not None and kind not in HOLDS:
             raise unknown_name("hold", kind, HOLDS)
     if is_each and len(hold) != len(inputs):
-        raise FreerunError(
-            f"hold has {len(hold)} entries for {len(inputs)} inputs. Give one each, or one for all."
-        )
+        raise FreerunError(f"hold has {len(hold)} entries for {len(inputs)} inputs. Give one each, or one for all.")
     return tuple(hold) if is_each else (hold,) * len(inputs)

@@ -1,8 +1,7 @@
 """A progress bar that appears only once the work has proved long."""
 
 import time
-from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
@@ -45,9 +44,6 @@ class Progress:
         bar.start()
         return bar
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def close(self) -> None:
         if self._bar and not self._bar.disable:
             self._bar.stop()

@@ -89,9 +89,7 @@ UFUNCS: dict[str, Function] = {
 }
 
 
-def _clip(
-    call: Function, x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
+def _clip(call: Function, x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for function, bound in (("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)):
         x = x if bound is None else call(UFUNCS[function], x, bound)
     return x
@@ -124,8 +122,6 @@ ARRAY_FUNCTIONS: dict[str, Function] = {
     "clip": _clip,
     "select": _select,
     "interp": _interp,
-    **dict.fromkeys(
-        ["round", "around"], lambda call, a, decimals=0: call(_rint, a * 10.0**decimals) / 10.0**decimals
-    ),
+    **dict.fromkeys(["round", "around"], lambda call, a, decimals=0: call(_rint, a * 10.0**decimals) / 10.0**decimals),
 }
 """Each first takes a function that applies another to traced values, or to arrays of them."""

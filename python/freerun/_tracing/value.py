@@ -79,9 +79,7 @@ class Traced:
         if options:
             raise FreerunError(f"np.{ufunc.__name__} cannot be traced in place. Write a = a + b for a += b.")
         if ufunc.__name__ not in UFUNCS:
-            raise FreerunError(
-                f"{ufunc.__name__} cannot be traced. Write it with: {', '.join(sorted(UFUNCS))}."
-            )
+            raise FreerunError(f"{ufunc.__name__} cannot be traced. Write it with: {', '.join(sorted(UFUNCS))}.")
         return self._call(UFUNCS[ufunc.__name__], *arguments)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
@@ -99,21 +97,11 @@ class Traced:
     def astype(self, _: Any) -> "Traced":
         """For `(x > 0).astype(float)`. A comparison already counts as 1 or 0."""
         if np.dtype(_).kind != "f" and not self._is_comparison():
-            raise FreerunError(
-                "A traced value can only be a float. Round with np.floor, np.trunc or np.round."
-            )
+            raise FreerunError("A traced value can only be a float. Round with np.floor, np.trunc or np.round.")
         return self
 
     def _is_comparison(self) -> bool:
-        return self.listing.nodes[self.place][0] in (
-            "less",
-            "less_equal",
-            "equal",
-            "not_equal",
-            "and",
-            "or",
-            "not",
-        )
+        return self.listing.nodes[self.place][0] in ("less", "less_equal", "equal", "not_equal", "and", "or", "not")
 
     def __bool__(self) -> NoReturn:
         raise FreerunError(

@@ -13,9 +13,7 @@ from .value import Traced
 class Variables:
     """Traced values by name: `x.level`, `x["level"]`, or all in order as `a, b = x` and `A @ x`."""
 
-    def __init__(
-        self, listing: Listing, kind: str, names: Sequence[str], extras: Mapping[str, str] = {}
-    ) -> None:
+    def __init__(self, listing: Listing, kind: str, names: Sequence[str], extras: Mapping[str, str] = {}) -> None:
         """`extras` are names outside the order, each with the kind of its node."""
         self.__listing, self.__kind, self.__names = listing, kind, tuple(names)
         self.__kinds = {**extras, **dict.fromkeys(names, kind)}

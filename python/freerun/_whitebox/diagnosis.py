@@ -3,14 +3,15 @@
 import numpy as np
 
 from .._arrays import Array
-from .polish import Estimate, robust_spread, slopes_for
+from .polish import Estimate, trusted_slopes
+from .robust import robust_spread
 from .task import Task
 
 
 def unidentifiable(task: Task, estimate: Estimate) -> list[list[str]]:
     """Unknowns with no effect on the fit, one to a list, and together those whose effects can cancel."""
     count = len(task.unknowns)
-    _, flat = task.problem(estimate.setup).linearize(estimate.point.tolist(), slopes_for(task))
+    _, flat = task.problem(estimate.setup).linearize(estimate.point.tolist(), trusted_slopes(task))
     curvature = flat.reshape(count, count)
     sizes = np.sqrt(np.diag(curvature))
     # The size is how far the whole range would move the run, in tenths of the output's spread.
@@ -34,9 +35,7 @@ def wild_samples(task: Task, outputs: Array) -> str | None:
     """Names a few samples that stand far out from the rest, and carry much of the cost between them."""
     residuals = task.measured - outputs
     starts = np.cumsum([0, *map(len, task.experiments)])
-    for name, residual, variance in zip(
-        task.engine.spec.output_names, residuals.T, task.variances, strict=True
-    ):
+    for name, residual, variance in zip(task.engine.spec.output_names, residuals.T, task.variances, strict=True):
         squares = np.nan_to_num(residual**2)
         # Most fits end here, without the cost of a median.
         if not squares.max() > max(1e-4 * variance, min(32, len(squares) / 4) * squares.mean()):

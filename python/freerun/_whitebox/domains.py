@@ -46,7 +46,8 @@ def _is_fraction(spec: Specification, place: int) -> bool:
 
 def _state_with_same_sign(spec: Specification, place: int) -> str | None:
     """The state that a node is a positive multiple of, if any."""
-    states, factors = [], [(place, False)]
+    states: list[str] = []
+    factors = [(place, False)]
     # Bounded, since a product of shared products can have exponentially many factors.
     for _ in range(64):
         if not factors:

@@ -81,9 +81,7 @@ class Engine:
         needed = interval / setup.step * (1 - 1e-6) if interval and setup.step else 1
         return self.spec.substeps or math.ceil(min(max(needed, 1), MOST_SUBSTEPS))
 
-    def course(
-        self, experiment: Experiment, setup: Setup, targets: Sequence[tuple[Array, Array]] = ()
-    ) -> Course:
+    def course(self, experiment: Experiment, setup: Setup, targets: Sequence[tuple[Array, Array]] = ()) -> Course:
         clock, is_discrete = experiment.clock, self.spec.is_discrete
         holds = [stated or found for stated, found in zip(experiment.holds, setup.holds, strict=True)]
         inputs = list(zip(experiment.inputs, holds, strict=True))

@@ -14,9 +14,7 @@ Equations: TypeAlias = Callable[[Any, Any, Any], Any]
 """`(x, u, p) -> {name: value}`"""
 
 
-def traced(
-    spec: Specification, equations: Equations, outputs: Sequence[str] | Equations | None
-) -> Specification:
+def traced(spec: Specification, equations: Equations, outputs: Sequence[str] | Equations | None) -> Specification:
     """`spec`, with its nodes filled in."""
     listing = Listing()
     x = Variables(listing, "state", list(spec.states))
@@ -36,16 +34,12 @@ def traced(
     for name in updates.keys() - spec.states.keys():
         raise unknown_name("state", name, spec.states)
     if missing := [name for name in spec.states if name not in updates]:
-        raise FreerunError(
-            f"The equations return nothing for {missing}. Every state needs an entry in the dict."
-        )
+        raise FreerunError(f"The equations return nothing for {missing}. Every state needs an entry in the dict.")
 
     if callable(outputs):
         observed = _call(outputs, arguments)
     else:
-        observed = {
-            name: x[name] for name in as_names(spec.states if outputs is None else outputs, "outputs")
-        }
+        observed = {name: x[name] for name in as_names(spec.states if outputs is None else outputs, "outputs")}
     if not isinstance(observed, Mapping) or not as_names(observed, "outputs"):
         raise FreerunError(
             f"outputs must be state names, or a function that returns a dict of name to value, not {observed!r}."

@@ -1,5 +1,6 @@
 """A record, with its channels in a model's order."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -47,6 +48,12 @@ class Experiment:
             measured=None if self.measured is None else self.measured[rows],
             weights=None if self.weights is None else self.weights[rows],
         )
+
+    def content(self) -> Iterator[bytes]:
+        """Everything that tells this experiment from another."""
+        yield repr((self.holds, self.periodic)).encode()
+        arrays = self.clock.times, *self.inputs, self.measured, self.weights
+        yield from (array.tobytes() for array in arrays if array is not None)
 
     def shares(self) -> Array:
         """What each measurement counts for: its weight, or zero where it is missing."""

@@ -23,8 +23,9 @@ class Report:
     """Each output's free-run error on the training records, from the initial states found for them."""
     nmse: dict[str, float]
     loss: str
+    status: str
     search: str
-    """What searched, and why it stopped."""
+    """Why the search stopped, as a word and as a sentence. See `Result`."""
     evaluations: int
     failures: int
     """How many of the candidates diverged."""

@@ -1,6 +1,6 @@
 """`ODE` and `Discrete`, and the calls that they share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -11,16 +11,18 @@ from .._arrays import Array
 from .._data import Data, Ports, Records, as_records
 from .._data.signals import as_floats
 from .._errors import FreerunError, Interrupted, finite_number, unknown_name, whole_number
+from .._files import PathLike
 from .._model import FreeRun, Model
 from .._param import Param, ValueLike
+from .._search import Control, Options
 from .._settings import as_threads, backend
-from ..optimizers import JADE
-from . import fitting, warmup as warm
+from ..optimizers import Optimizer
+from . import fitting
+from . import warmup as warm
 from .engine import Engine, Setup
 from .equations import Equations, traced
 from .experiment import Experiment
 from .findings import Findings, Report
-from .polish import Estimate
 from .specification import DISCRETE, Specification
 from .stepping import accurate_costs, accurate_run
 from .summary import summary
@@ -32,9 +34,7 @@ from .training import training_variances, with_weights
 class StateSpace(Model):
     """A model with named states and parameters."""
 
-    def __init__(
-        self, spec: Specification, findings: Findings | None = None, engine: Engine | None = None
-    ) -> None:
+    def __init__(self, spec: Specification, findings: Findings | None = None, engine: Engine | None = None) -> None:
         self._spec, self._findings, self._engine = spec, findings, engine or Engine(spec)
         self._cost_task: tuple[Any, Task] | None = None
 
@@ -76,10 +76,14 @@ class StateSpace(Model):
         data: Records,
         *,
         seed: int | None = None,
-        method: JADE | None = None,
+        method: Optimizer | None = None,
         polish: bool = True,
         loss: Literal["squares", "huber"] = "squares",
         weights: Any = None,
+        runs: int = 1,
+        max_evaluations: int | None = None,
+        time_limit: float | None = None,
+        checkpoint: PathLike | None = None,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Self:
@@ -89,10 +93,15 @@ class StateSpace(Model):
             data: A record, or a list of them. Estimated initial states are found for each.
             seed: One seed gives one result, on any number of threads. Left out, one is drawn and reported.
             method: An optimiser from `fr.optimizers`, in place of the default search.
-            polish: Whether to finish with Gauss-Newton steps.
+            polish: Whether to follow `method` with Gauss-Newton steps. The default search is made of them.
             loss: "huber" counts large errors by their size, not their square, which resists wild samples.
             weights: What each sample's squared error counts for, shaped like `y` or with one value a row.
                 For a list of records, a list of those.
+            runs: How many independent searches to make. The best gives the model, and `search.runs` has each.
+            max_evaluations: The most free runs to search with, shared equally among the runs.
+            time_limit: Seconds after which to stop searching. The result then depends on the machine.
+                Under either limit, the best so far is still polished and checked.
+            checkpoint: A file to keep the search's progress in. The same call later resumes from it.
             threads: How many to use. Left out, every core.
             progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
 
@@ -101,37 +110,40 @@ class StateSpace(Model):
         """
         if loss not in ("squares", "huber"):
             raise unknown_name("loss", loss, ["squares", "huber"])
+        options = Options(method, seed, runs, max_evaluations, time_limit, checkpoint, progress)
         records = as_records(data)
         inputs = self._input_ports.remembering(records[0]._inputs)
         outputs = self._output_ports.remembering(records[0]._outputs)
         experiments, dt = self._training_experiments(records, inputs, outputs)
         if weights is not None:
-            experiments = with_weights(
-                experiments, records, outputs, [weights] if isinstance(data, Data) else weights
-            )
+            experiments = with_weights(experiments, records, outputs, [weights] if isinstance(data, Data) else weights)
         variances = training_variances(experiments, self.outputs, is_robust=loss == "huber")
         task = Task(self._engine, experiments, variances, threads=as_threads(threads))
 
-        def fitted(estimate: Estimate, report: Report | None) -> Self:
-            values, setup = task.values(estimate.point), estimate.setup
-            findings = Findings(
-                params={name: values[0][name] for name in task.params},
-                initial=[{name: own[name] for name in task.states} for own in values],
-                holds=setup.holds,
-                step=setup.step,
-                periods=setup.periods,
-                dt=dt,
-                variances=tuple(np.nan_to_num(variances, nan=1.0).tolist()),
-                input_aliases=inputs.aliases,
-                output_aliases=outputs.aliases,
-                report=report,
-            )
-            return self._made(self._spec, findings, self._engine)
+        def identity() -> Iterator[bytes]:
+            yield repr((self._spec, loss, polish)).encode()
+            yield from (part for experiment in experiments for part in experiment.content())
 
-        try:
-            return fitted(*fitting.fit(task, fitting.Options(seed, method, polish, loss, progress)))
-        except Interrupted as interruption:
-            raise Interrupted(interruption.best and fitted(interruption.best, None)) from None
+        with Control(options, identity) as control:
+            estimate, search, report = fitting.fit(task, control, loss, polish)
+        values, setup = task.values(estimate.point), estimate.accurate_setup
+        findings = Findings(
+            params={name: values[0][name] for name in task.params},
+            initial=[{name: own[name] for name in task.states} for own in values],
+            holds=setup.holds,
+            step=setup.step,
+            periods=setup.periods,
+            dt=dt,
+            variances=tuple(np.nan_to_num(variances, nan=1.0).tolist()),
+            input_aliases=inputs.aliases,
+            output_aliases=outputs.aliases,
+            report=report,
+        )
+        fitted = self._made(self._spec, findings, self._engine)
+        fitted._search = search
+        if control.is_interrupted:
+            raise Interrupted(fitted if estimate.cost < np.inf else None)
+        return fitted
 
     def cost(self, data: Records, candidates: Any, *, threads: int | None = None) -> Array:
         """The NMSE of each row of `candidates`, whose columns follow `free`. One that diverges costs infinity.
@@ -148,12 +160,8 @@ class StateSpace(Model):
         key = as_records(data), as_threads(threads), backend()
         cached = self._cost_task
         if cached is None or cached[0] != key:
-            experiments, _ = self._training_experiments(
-                key[0], self._input_ports, self._output_ports, self._dt
-            )
-            task = Task(
-                self._engine, experiments, training_variances(experiments, self.outputs), threads=key[1]
-            )
+            experiments, _ = self._training_experiments(key[0], self._input_ports, self._output_ports, self._dt)
+            task = Task(self._engine, experiments, training_variances(experiments, self.outputs), threads=key[1])
             self._cost_task = cached = key, task
         return accurate_costs(cached[1], self._setup, rows)
 
@@ -184,12 +192,8 @@ class StateSpace(Model):
     @cached_property
     def _values(self) -> list[dict[str, float]]:
         """Everything that has a value, for each training record."""
-        found = (
-            [self._findings.params | states for states in self._findings.initial] if self._findings else [{}]
-        )
-        return [
-            {n: v for n, v in (self._spec.values | own).items() if not isinstance(v, Param)} for own in found
-        ]
+        found = [self._findings.params | states for states in self._findings.initial] if self._findings else [{}]
+        return [{n: v for n, v in (self._spec.values | own).items() if not isinstance(v, Param)} for own in found]
 
     @cached_property
     def _setup(self) -> Setup:
@@ -242,9 +246,7 @@ class StateSpace(Model):
         if missing := [
             name for name in spec.free if name not in values | given and not (window and name in open_states)
         ]:
-            raise FreerunError(
-                f"The model has no value yet for {missing}. Call fit, or set them with with_params."
-            )
+            raise FreerunError(f"The model has no value yet for {missing}. Call fit, or set them with with_params.")
         if window:
             known = {name: value for name, value in values.items() if name not in open_states} | given
             variances = self._findings.variances if self._findings else None
@@ -258,9 +260,7 @@ class StateSpace(Model):
             raise FreerunError(f"initial must be a dict of state name to value, not {initial!r}.")
         for name in initial.keys() - self._spec.states.keys():
             raise unknown_name("state", name, self._spec.states)
-        given = {
-            name: finite_number(value, f"The initial value of {name!r}") for name, value in initial.items()
-        }
+        given = {name: finite_number(value, f"The initial value of {name!r}") for name, value in initial.items()}
         self._spec.with_values(given)  # Refuses a value outside the state's limits.
         return given
 
@@ -342,6 +342,4 @@ class Discrete(StateSpace):
         *,
         limits: Mapping[str, tuple[float | None, float | None]] | None = None,
     ) -> None:
-        super().__init__(
-            traced(Specification.checked(params, states, inputs, limits, DISCRETE, 1), equations, outputs)
-        )
+        super().__init__(traced(Specification.checked(params, states, inputs, limits, DISCRETE, 1), equations, outputs))

@@ -8,6 +8,7 @@ import numpy as np
 from .._arrays import Array
 from .._data import HOLDS
 from .engine import Setup
+from .robust import huber_thresholds
 from .stepping import Checked, check, joined, root_mean_square, simulation_allowance
 from .task import Task
 
@@ -15,10 +16,9 @@ from .task import Task
 # to move it past a step, and the right width is not known beforehand.
 _SECANTS = [("central", width) for width in (1e-2, 3e-3, 1e-3, 1e-4, 1e-5)]
 _TANGENTS = ("tangents", 0.0)
-_ITERATIONS = 200
-
-# Huber's threshold in standard deviations, which keeps 95 % of the efficiency of squares on Gaussian noise.
-_HUBER_THRESHOLD = 1.345
+_ITERATIONS = 100
+_MOST_CORRECTIONS = 12
+_HUBER_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,81 +26,116 @@ class Estimate:
     point: Array
     cost: float
     setup: Setup
+    """What its slopes can be taken with."""
+    checked: Checked | None = None
+    """Its accurate free run, with a setup that is fine enough to give it."""
+
+    @property
+    def accurate_setup(self) -> Setup:
+        return self.checked.setup if self.checked else self.setup
 
 
-def slopes_for(task: Task) -> tuple[str, float]:
-    """The one kind of derivative that is best trusted for this model."""
+def trusted_slopes(task: Task) -> tuple[str, float]:
     return _SECANTS[2] if task.engine.switches else _TANGENTS
 
 
-def descend(task: Task, start: Array, setup: Setup) -> Estimate:
-    """Gauss-Newton steps, until the next would be a small part of a standard error."""
-    problem, points = task.problem(setup), start[None]
-    tolerance = min(1e-4 / task.measured.size, 1e-8)
+def quick_slopes(task: Task) -> tuple[str, float]:
+    """One-sided differences, which cost a third of what tangents do."""
+    return "forward", 1e-3 if task.engine.switches else 1e-7
+
+
+def descend(task: Task, starts: Array, setup: Setup) -> Estimate:
+    """The best end of Gauss-Newton steps from one start or several, to a small part of a standard error."""
+    problem, points = task.problem(setup), np.atleast_2d(starts)
+    tolerance = min(1e-3 / task.measured.size, 1e-7)
     for slopes in [*_SECANTS, _TANGENTS] if task.engine.switches else [_TANGENTS]:
-        points, costs, _ = problem.descend(points.reshape(1, -1), slopes, _ITERATIONS, tolerance)
-    return Estimate(points, float(costs[0]), setup)
+        ends, costs, _ = problem.descend(points, slopes, _ITERATIONS, tolerance)
+        points = ends.reshape(points.shape)
+    return Estimate(points[np.argmin(costs)], float(costs.min()), setup)
 
 
-def settle(task: Task, start: Array, setup: Setup, open_holds: list[int]) -> tuple[Estimate, Checked]:
+def settle(task: Task, start: Array, setup: Setup, open_holds: list[int]) -> Estimate:
     """Polishes, and finds the holds of the inputs listed in `open_holds`."""
-    estimate, checked = _with_checked_step(task, descend(task, start, setup))
-    for _ in range(3 if setup.huber else 0):
-        thresholds = huber_thresholds(task.measured - joined(checked.runs), task.variances)
-        refit = descend(task, estimate.point, replace(estimate.setup, huber=thresholds))
-        estimate, checked = _with_checked_step(task, refit)
-    if (held := _with_best_holds(task, estimate, open_holds)) is not estimate:
-        return settle(task, held.point, held.setup, [])
-    return estimate, checked
+    estimate, corrected = _made_accurate(task, descend(task, start, setup))
+    for _ in range(_HUBER_ROUNDS if setup.huber else 0):
+        if estimate.checked and estimate.cost < math.inf:
+            thresholds = huber_thresholds(task.measured - estimate.checked.outputs, task.variances)
+            refit = descend(corrected, estimate.point, replace(estimate.setup, huber=thresholds))
+            estimate, corrected = _made_accurate(task, refit)
+    held = _with_best_holds(corrected, estimate, open_holds)
+    return estimate if held is estimate else settle(task, held.point, held.setup, [])
 
 
-def _with_checked_step(task: Task, estimate: Estimate) -> tuple[Estimate, Checked]:
-    while True:
-        checked = check_step(task, estimate.point, estimate.setup)
-        if checked.setup == estimate.setup:
-            return estimate, checked
-        estimate = descend(task, estimate.point, checked.setup)
-        if checked.doubt:
-            return estimate, checked._replace(runs=task.runs(estimate.point, estimate.setup))
+def checked(task: Task, estimate: Estimate) -> Estimate:
+    """The same point, with its accurate free run."""
+    values, setup = task.values(estimate.point), estimate.accurate_setup
+    return replace(
+        estimate, checked=check(task.engine, task.experiments, values, setup, lambda y: _allowance(task, setup, y))
+    )
 
 
-def check_step(task: Task, point: Array, setup: Setup) -> Checked:
-    """An error in the run moves an estimate by at most (its RMS / the residual's) sqrt(N) standard errors."""
-    share = 0.02 if task.engine.switches else min(0.02, 0.3 / math.sqrt(len(task.measured)))
+def _allowance(task: Task, setup: Setup, outputs: Array) -> Array:
+    """A share of each output's residual, but no less than a record without noise could be simulated to.
 
-    def allowance(outputs: Array) -> Array:
-        residuals = np.nan_to_num(task.measured - outputs)
-        if setup.huber:
-            residuals = np.clip(residuals, -np.array(setup.huber), setup.huber)
-        floor = 0.1 * simulation_allowance(task.engine, outputs)
-        return np.where(task.variances > 0, np.maximum(share * root_mean_square(residuals), floor), np.inf)
+    An error in the run moves an estimate by at most (its RMS / the residual's) sqrt(N) standard errors, and
+    the finer of two runs has at most a third of the error between them. Across a switch the cost is too
+    jagged for that to be worth having.
+    """
+    residuals = task.measured - outputs
+    residuals[np.isnan(residuals)] = 0
+    if setup.huber:
+        residuals = np.clip(residuals, -np.array(setup.huber), setup.huber)
+    share = 0.01 if task.engine.switches else min(0.02, 1.5 / math.sqrt(len(outputs)))
+    floor = 0.1 * simulation_allowance(task.engine, outputs)
+    return np.where(task.variances > 0, np.maximum(share * root_mean_square(residuals), floor), np.inf)
 
-    return check(task.engine, task.experiments, task.values(point), setup, allowance)
+
+def _made_accurate(task: Task, estimate: Estimate) -> tuple[Estimate, Task]:
+    """Refits until the estimate is what a much finer step would give. Also gives the task that it solves.
+
+    Where the working step's error is small and smooth, it hardly depends on the estimate. Taking it off the
+    measurements then gives the fine step's answer, for the price of a few simulations at that step.
+    """
+    for _ in range(_MOST_CORRECTIONS):
+        estimate = checked(task, estimate)
+        fine, setup = estimate.checked, estimate.setup
+        assert fine
+        if fine.setup == setup:
+            return estimate, task
+        with np.errstate(over="ignore", invalid="ignore"):
+            error = fine.outputs - joined(task.runs(estimate.point, setup))
+            relative_error = np.nan_to_num(root_mean_square(error) / np.sqrt(task.variances), nan=0.0)
+        if task.engine.switches or not np.isfinite(error).all() or (relative_error > 0.01).any():
+            estimate = descend(task, estimate.point, fine.setup)
+            if fine.doubt:
+                break
+            continue
+        corrected = task.shifted(-error)
+        refit = descend(corrected, estimate.point, setup)
+        outputs = joined(task.runs(refit.point, setup)) + error
+        estimate = replace(refit, checked=fine._replace(outputs=outputs))
+        # The error is taken to have changed by up to thirty times its own share of the move.
+        if (30 * relative_error * root_mean_square(outputs - fine.outputs) <= _allowance(task, setup, outputs)).all():
+            return estimate, corrected
+    return checked(task, estimate), task
 
 
 def _with_best_holds(task: Task, best: Estimate, channels: list[int]) -> Estimate:
     """Refits under other holds: one for all the inputs together, then one input at a time."""
     tried = {best.setup.holds}
-    for changed in [channels, *([channel] for channel in channels)]:
+    for changed in [channels, *([channel] for channel in channels)] if best.cost < math.inf else []:
         for hold in HOLDS:
-            holds = tuple(
-                hold if channel in changed else kept for channel, kept in enumerate(best.setup.holds)
-            )
-            if holds not in tried:
-                tried.add(holds)
-                other = descend(task, best.point, replace(best.setup, holds=holds))
-                # A hold is one more thing fitted, so it has to gain more than chance would give it.
-                if other.cost < best.cost * (1 - 2 / len(task.measured)) - 1e-20:
-                    best = other
+            holds = tuple(hold if channel in changed else kept for channel, kept in enumerate(best.setup.holds))
+            if holds in tried:
+                continue
+            tried.add(holds)
+            # A wrong hold usually shows at once, and is not worth a full refit.
+            setup = replace(best.setup, holds=holds)
+            point, (cost,), _ = task.problem(setup).descend(best.point[None], quick_slopes(task), 20, 0.05)
+            # Nor is one that the data cannot tell from the best.
+            is_rival = cost < 1.1 * best.cost and abs(cost - best.cost) * len(task.measured) > 2 * best.cost
+            other = descend(task, point, setup) if is_rival else None
+            # A hold is one more thing fitted, so it has to gain more than chance would give it.
+            if other and other.cost < best.cost * (1 - 2 / len(task.measured)) - 1e-20:
+                best = other
     return best
-
-
-def robust_spread(residuals: Array) -> Array:
-    """Each column's standard deviation, from its median size, so that wild samples do not count."""
-    columns = [np.abs(column[~np.isnan(column)]) for column in residuals.T]
-    return np.array([1.4826 * np.median(column) if len(column) else np.nan for column in columns])
-
-
-def huber_thresholds(residuals: Array, variances: Array) -> tuple[float, ...]:
-    spreads = np.fmax(robust_spread(residuals), 1e-6 * np.sqrt(variances))
-    return tuple((_HUBER_THRESHOLD * np.nan_to_num(spreads, nan=1.0)).tolist())

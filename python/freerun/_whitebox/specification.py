@@ -31,9 +31,7 @@ class Specification:
     outputs: tuple[tuple[str, int], ...] = ()
 
     @classmethod
-    def checked(
-        cls, params: Any, states: Any, inputs: Any, limits: Any, integrator: Any, substeps: Any
-    ) -> Self:
+    def checked(cls, params: Any, states: Any, inputs: Any, limits: Any, integrator: Any, substeps: Any) -> Self:
         """Everything but the equations."""
         params, states = _as_values(params, "params", "Parameter"), _as_values(states, "states", "State")
         inputs = as_names(inputs, "inputs")
@@ -44,9 +42,7 @@ class Specification:
         if integrator not in (None, DISCRETE, *_core.integrators()):
             raise unknown_name("integrator", integrator, _core.integrators())
         substeps = None if substeps is None else whole_number(substeps, "substeps", 1, MOST_SUBSTEPS)
-        limits = {
-            name: _as_limit(name, limit, states) for name, limit in _as_mapping(limits, "limits").items()
-        }
+        limits = {name: _as_limit(name, limit, states) for name, limit in _as_mapping(limits, "limits").items()}
         states = {name: _within(name, value, limits.get(name)) for name, value in states.items()}
         return cls(params, states, inputs, limits, integrator, substeps)
 
@@ -57,9 +53,7 @@ class Specification:
     def with_values(self, values: Mapping[str, Any]) -> Self:
         for name in values.keys() - self.values.keys():
             raise unknown_name("parameter or state", name, self.values)
-        return self._rebuilt(
-            *({n: values.get(n, v) for n, v in group.items()} for group in (self.params, self.states))
-        )
+        return self._rebuilt(*({n: values.get(n, v) for n, v in group.items()} for group in (self.params, self.states)))
 
     @cached_property
     def values(self) -> dict[str, Value]:
@@ -84,9 +78,7 @@ class Specification:
             return value if math.isfinite(value) else str(value)
 
         def entries(values: Mapping[str, Value]) -> dict[str, Any]:
-            return {
-                name: asdict(value) if isinstance(value, Param) else value for name, value in values.items()
-            }
+            return {name: asdict(value) if isinstance(value, Param) else value for name, value in values.items()}
 
         return {
             "params": entries(self.params),
@@ -104,10 +96,7 @@ class Specification:
     def restore(cls, saved: Mapping[str, Any]) -> Self:
         """The engine checks the nodes, when it reads them."""
         params, states = (
-            {
-                name: Param(**value) if isinstance(value, dict) else value
-                for name, value in saved[group].items()
-            }
+            {name: Param(**value) if isinstance(value, dict) else value for name, value in saved[group].items()}
             for group in ("params", "states")
         )
         readers: dict[str, Callable[[Any], Any]] = {
@@ -118,9 +107,7 @@ class Specification:
             "time": str,
         }
         return replace(
-            cls.checked(
-                params, states, *(saved[key] for key in ("inputs", "limits", "integrator", "substeps"))
-            ),
+            cls.checked(params, states, *(saved[key] for key in ("inputs", "limits", "integrator", "substeps"))),
             nodes=tuple((kind, readers.get(kind, tuple)(detail)) for kind, detail in saved["nodes"]),
             updates=tuple(saved["updates"][name] for name in states),
             outputs=tuple(saved["outputs"].items()),
@@ -155,15 +142,12 @@ def _as_limit(name: str, limit: Sequence[Any], states: Mapping[str, Value]) -> t
         raise unknown_name("state", name, states)
     try:
         low, high = (
-            side if end is None else float(end)
-            for end, side in zip(limit, (-math.inf, math.inf), strict=True)
+            side if end is None else float(end) for end, side in zip(limit, (-math.inf, math.inf), strict=True)
         )
     except (TypeError, ValueError):
         low = high = math.nan
     if not low < high:
-        raise FreerunError(
-            f"The limits of {name!r} must be a rising pair, with None for no limit, not {limit!r}."
-        )
+        raise FreerunError(f"The limits of {name!r} must be a rising pair, with None for no limit, not {limit!r}.")
     return low, high
 
 
@@ -173,7 +157,5 @@ def _within(name: str, initial: Value, limit: tuple[float, float] | None) -> Val
     if isinstance(initial, Param) and initial.low < high and low < initial.high:
         return replace(initial, low=max(initial.low, low), high=min(initial.high, high))
     if isinstance(initial, Param) or not low <= initial <= high:
-        raise FreerunError(
-            f"The initial value of {name!r}, {initial}, is outside its limits ({low:g}, {high:g})."
-        )
+        raise FreerunError(f"The initial value of {name!r}, {initial}, is outside its limits ({low:g}, {high:g}).")
     return initial

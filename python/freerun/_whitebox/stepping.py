@@ -5,7 +5,7 @@ The same goes for how long a periodic record is left to settle.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,10 @@ MOST_STEPS = 50_000_000
 class Checked(NamedTuple):
     setup: Setup
     """The coarsest that passed."""
-    runs: list[Run]
-    """From one refinement further."""
+    outputs: Array
+    """From one refinement further, with the experiments end to end."""
+    diverged_at: int | None
+    """In the first experiment that diverged."""
     doubt: str | None
     """What was still changing when refinement reached its limit."""
 
@@ -54,10 +56,7 @@ def longer_settling(engine: Engine, experiments: Sequence[Experiment], setup: Se
             return
 
 
-_REFINEMENTS = {
-    "a finer step": finer_steps,
-    "more periods to settle in": longer_settling,
-}
+_REFINEMENTS = {"a finer step": finer_steps, "more periods to settle in": longer_settling}
 
 
 def _can_refine(engine: Engine, experiments: Sequence[Experiment]) -> bool:
@@ -77,9 +76,7 @@ def check(
     """
 
     def run_all(setup: Setup) -> list[Run]:
-        return [
-            engine.run(experiment, setup, own) for experiment, own in zip(experiments, values, strict=True)
-        ]
+        return [engine.run(experiment, setup, own) for experiment, own in zip(experiments, values, strict=True)]
 
     runs, doubt, is_current = run_all(setup), None, True
     for name, refinements in _REFINEMENTS.items():
@@ -92,7 +89,8 @@ def check(
                 break
             setup = finer
         doubt = doubt if agree else name
-    return Checked(setup, runs, doubt)
+    diverged_at = next((run.diverged_at for run in runs if run.diverged_at is not None), None)
+    return Checked(setup, joined(runs), diverged_at, doubt)
 
 
 def _agree(coarse: list[Run], fine: list[Run], allowance: Callable[[Array], Array]) -> bool:
@@ -102,7 +100,8 @@ def _agree(coarse: list[Run], fine: list[Run], allowance: Callable[[Array], Arra
         return all(a == b and (a is None or a > 3) for a, b in ends)
     outputs = joined(fine)
     with np.errstate(over="ignore", invalid="ignore"):
-        return bool((root_mean_square(joined(coarse) - outputs) <= allowance(outputs)).all())
+        change = root_mean_square(joined(coarse) - outputs)
+        return bool((np.isfinite(change) & (change <= allowance(outputs))).all())
 
 
 def joined(runs: Sequence[Run]) -> Array:
@@ -110,24 +109,24 @@ def joined(runs: Sequence[Run]) -> Array:
 
 
 def root_mean_square(columns: Array) -> Array:
-    return np.sqrt(np.einsum("ij,ij->j", columns, columns) / len(columns))  # type: ignore[no-any-return]
+    return np.sqrt(np.einsum("ij,ij->j", columns, columns) / len(columns))
 
 
 def simulation_allowance(engine: Engine, outputs: Array) -> Array:
     """A small share of each output's spread. Across a switch the error falls only as fast as the step."""
     share = 1e-3 if engine.switches else 1e-5
-    return share * root_mean_square(outputs - outputs[0]) + 1e-12 * np.abs(outputs[0])  # type: ignore[no-any-return]
+    return share * root_mean_square(outputs - outputs[0]) + 1e-12 * np.abs(outputs[0])
 
 
 def accurate_run(engine: Engine, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
     if not _can_refine(engine, [experiment]):
         return engine.run(experiment, setup, values)
-    _, (run,), doubt = check(engine, [experiment], [values], setup, lambda y: simulation_allowance(engine, y))
-    if doubt and run.diverged_at is None:
-        warn(
-            f"The free run still changes with {doubt}, at the limit of refinement. The system may be chaotic."
-        )
-    return run
+    _, outputs, diverged_at, doubt = check(
+        engine, [experiment], [values], setup, lambda y: simulation_allowance(engine, y)
+    )
+    if doubt and diverged_at is None:
+        warn(f"The free run still changes with {doubt}, at the limit of refinement. The system may be chaotic.")
+    return Run(outputs, diverged_at)
 
 
 def accurate_costs(task: Task, setup: Setup, candidates: Array) -> Array:
@@ -136,17 +135,12 @@ def accurate_costs(task: Task, setup: Setup, candidates: Array) -> Array:
     if not _can_refine(task.engine, task.experiments):
         return costs
 
-    def refine(
-        setup: Setup, members: Array, kinds: list[Callable[..., Iterator[Setup]]], known: Array
-    ) -> None:
+    def refine(setup: Setup, members: Any, kinds: list[Callable[..., Iterator[Setup]]], known: Array) -> None:
         costs[members] = known
         for finer in kinds[0](task.engine, task.experiments, setup) if kinds else ():
             refined = task.problem(finer, of_values=True).costs(candidates[members])
             with np.errstate(invalid="ignore"):
-                agree = (
-                    np.abs(np.sqrt(refined) - np.sqrt(known))
-                    < 1e-3 * np.sqrt(np.minimum(known, refined)) + 1e-4
-                )
+                agree = np.abs(np.sqrt(refined) - np.sqrt(known)) < 1e-3 * np.sqrt(np.minimum(known, refined)) + 1e-4
             if agree.any():
                 refine(finer, members[agree], kinds[1:], refined[agree])
             members, known, setup = members[~agree], refined[~agree], finer

@@ -13,9 +13,7 @@ def summary(title: str, spec: Specification, findings: Findings | None) -> str:
     report = findings.report if findings else None
     heading = f"{title} from {', '.join(spec.inputs) or 'no input'} to {', '.join(spec.output_names)}"
     if report:
-        heading += f", fitted to {report.samples:,} samples" + (
-            f" in {report.records} records" * (report.records > 1)
-        )
+        heading += f", fitted to {report.samples:,} samples" + (f" in {report.records} records" * (report.records > 1))
     lines = [heading, "", *_table(_value_rows(spec, findings, report)), ""]
 
     facts = []
@@ -25,12 +23,7 @@ def summary(title: str, spec: Specification, findings: Findings | None) -> str:
     if not spec.is_discrete:
         if findings and spec.inputs:
             facts.append(
-                (
-                    "Hold",
-                    ", ".join(
-                        f"{name} {hold}" for name, hold in zip(spec.inputs, findings.holds, strict=True)
-                    ),
-                )
+                ("Hold", ", ".join(f"{name} {hold}" for name, hold in zip(spec.inputs, findings.holds, strict=True)))
             )
         facts.append(("Stepping", _stepping(spec, findings)))
     if report:
@@ -58,18 +51,8 @@ def _stepping(spec: Specification, findings: Findings | None) -> str:
     integrator = spec.integrator or DEFAULT_INTEGRATOR
     if spec.substeps:
         return f"{integrator}, {spec.substeps} step(s) a sample, as set"
-    step = (
-        f"step {findings.step:.4g}"
-        if findings and findings.step
-        else "one step a sample"
-        if findings
-        else None
-    )
-    return (
-        f"{integrator}, {step}, checked at a finer one"
-        if step
-        else f"{integrator}, step chosen for each record"
-    )
+    step = f"step {findings.step:.4g}" if findings and findings.step else "one step a sample" if findings else None
+    return f"{integrator}, {step}, checked at a finer one" if step else f"{integrator}, step chosen for each record"
 
 
 def _notes(report: Report) -> list[str]:
@@ -80,9 +63,7 @@ def _notes(report: Report) -> list[str]:
         for names in report.unidentifiable
     ]
     if report.on_bounds:
-        notes.append(
-            f"On a bound: {', '.join(report.on_bounds)}. Widen the range, unless it is a physical limit."
-        )
+        notes.append(f"On a bound: {', '.join(report.on_bounds)}. Widen the range, unless it is a physical limit.")
     return notes + report.warnings
 
 

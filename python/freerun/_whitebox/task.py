@@ -1,6 +1,7 @@
 """Records and unknowns, put together as a cost."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -29,23 +30,35 @@ class Task:
     ) -> None:
         spec = engine.spec
         self.engine, self.experiments, self.variances, self.threads = engine, experiments, variances, threads
-        self.known = {name: value for name, value in spec.values.items() if not isinstance(value, Param)} | {
-            **known
-        }
+        self.known = {name: value for name, value in spec.values.items() if not isinstance(value, Param)} | {**known}
         self.params = [name for name in spec.params if name not in self.known]
         self.states = [name for name in spec.states if name not in self.known]
         self.unknowns = self.params + self.states * len(experiments)
         self.ranges = [spec.free[name] for name in self.unknowns]
+        self._axes = [(r.low, r.high, r.is_log) for r in self.ranges]
         self._latest: dict[tuple[Setup, bool], _core.Problem] = {}
+
+    def on(self, experiments: Sequence[Experiment], known: Mapping[str, float] = {}) -> "Task":
+        """The same task for other experiments, and with more values known."""
+        return Task(self.engine, experiments, self.variances, self.known | {**known}, self.threads)
+
+    def shifted(self, change: Array) -> "Task":
+        """The same task, with `change` added to `measured`."""
+        parts = np.split(self.measured + change, np.cumsum([len(experiment) for experiment in self.experiments])[:-1])
+        return self.on(
+            [replace(experiment, measured=part) for experiment, part in zip(self.experiments, parts, strict=True)]
+        )
+
+    def start(self, share: float) -> "Task":
+        """The same task on the first part of each experiment."""
+        return self if share >= 1 else self.on([e[: max(int(share * len(e)), 1)] for e in self.experiments])
 
     @cached_property
     def _targets(self) -> list[list[tuple[Array, Array]]]:
         shares = [experiment.shares() for experiment in self.experiments]
         totals = sum((share.sum(axis=0) for share in shares), np.zeros(len(self.variances)))
         is_seen = totals > 0
-        scales = np.divide(
-            100, is_seen.sum() * self.variances * totals, out=np.zeros_like(totals), where=is_seen
-        )
+        scales = np.divide(100, is_seen.sum() * self.variances * totals, out=np.zeros_like(totals), where=is_seen)
         return [
             list(zip(np.where(share > 0, experiment.measured, 0.0).T, np.sqrt(share * scales).T, strict=True))  # type: ignore[arg-type]
             for experiment, share in zip(self.experiments, shares, strict=True)
@@ -62,24 +75,22 @@ class Task:
             for place, (experiment, targets) in enumerate(zip(self.experiments, self._targets, strict=True)):
                 sources = self.known | self._axes_of(0 if of_values else place)
                 parts.append(
-                    (
-                        self.engine.course(experiment, setup, targets),
-                        [sources[n] for n in self.engine.variables],
-                    )
+                    (self.engine.course(experiment, setup, targets), [sources[n] for n in self.engine.variables])
                 )
-            axes = (
-                [None] * len(self._axes_of(0))
-                if of_values
-                else [(r.low, r.high, r.is_log) for r in self.ranges]
-            )
+            axes = [None] * len(self._axes_of(0)) if of_values else self._axes
+
             problem = _core.Problem(self.engine.system(setup), parts, axes, self.threads)
             # A problem holds its records' rows, so only the few that a ladder of steps comes back to are kept.
             self._latest = dict([*self._latest.items()][-2:]) | {(setup, of_values): problem}
         return problem
 
+    def unknowns_at(self, points: Array) -> Array:
+        """The unknowns' values, for each row."""
+        return _core.values_at(self._axes, points).reshape(points.shape)
+
     def values(self, point: Array) -> list[dict[str, float]]:
         """Every parameter and initial state, for each experiment."""
-        found = _core.values_at([(r.low, r.high, r.is_log) for r in self.ranges], point.tolist())
+        found = self.unknowns_at(point[None])[0].tolist()
         return [
             self.known | {name: found[axis] for name, axis in self._axes_of(place).items()}
             for place in range(len(self.experiments))
@@ -88,17 +99,17 @@ class Task:
     def point(self, values: Mapping[str, float]) -> Array:
         """The nearest point to `values`. An unknown that they lack takes its guess, or the middle of its range."""
         wanted = [values.get(name, r.guess) for name, r in zip(self.unknowns, self.ranges, strict=True)]
-        inside = [
-            r.low if v is None else min(max(v, r.low), r.high)
-            for v, r in zip(wanted, self.ranges, strict=True)
-        ]
-        point = _core.point_at([(r.low, r.high, r.is_log) for r in self.ranges], inside)
+        inside = [r.low if v is None else min(max(v, r.low), r.high) for v, r in zip(wanted, self.ranges, strict=True)]
+        point = _core.point_at(self._axes, inside)
         return np.where([value is None for value in wanted], 0.5, np.clip(point, 0, 1))
+
+    def guesses(self) -> Array:
+        """One row if the user has guessed any value, and otherwise none."""
+        return self.point({})[None][: any(r.guess is not None for r in self.ranges)]
 
     def runs(self, point: Array, setup: Setup) -> list[Run]:
         return [
-            self.engine.run(e, setup, values)
-            for e, values in zip(self.experiments, self.values(point), strict=True)
+            self.engine.run(e, setup, values) for e, values in zip(self.experiments, self.values(point), strict=True)
         ]
 
     @cached_property
@@ -109,7 +120,7 @@ class Task:
 
 def variances_of(experiments: Sequence[Experiment]) -> Array:
     """Each output's variance over all the measurements that count, and NaN where there are none."""
-    measured = np.concatenate([experiment.measured for experiment in experiments])  # type: ignore[arg-type]
+    measured = np.concatenate([experiment.measured for experiment in experiments])
     counts = np.concatenate([experiment.shares() for experiment in experiments]) > 0
     columns = [column[kept] for column, kept in zip(measured.T, counts.T, strict=True)]
     # Less its first value, a constant has a variance of exactly zero.

@@ -14,15 +14,11 @@ from .experiment import Experiment
 from .task import variances_of
 
 
-def training_variances(
-    experiments: Sequence[Experiment], names: Sequence[str], is_robust: bool = False
-) -> Array:
+def training_variances(experiments: Sequence[Experiment], names: Sequence[str], is_robust: bool = False) -> Array:
     """Dividing each output's error by its variance takes the units out. NaN is an output never measured."""
     variances = variances_of(experiments)
     if np.isnan(variances).all():
-        raise FreerunError(
-            "Every measured output is missing or has no weight, so there is nothing to fit to."
-        )
+        raise FreerunError("Every measured output is missing or has no weight, so there is nothing to fit to.")
     for name in np.array(names)[variances == 0]:
         raise FreerunError(
             f"The output {str(name)!r} never changes, so there is nothing to learn from it. Use a record in which "
@@ -30,18 +26,14 @@ def training_variances(
         )
     if is_robust:
         # One wild sample would inflate its output's variance, and so silence that output.
-        measured = np.concatenate([experiment.measured for experiment in experiments])  # type: ignore[arg-type]
+        measured = np.concatenate([experiment.measured for experiment in experiments])
         for output in np.flatnonzero(variances > 0):
             column = measured[:, output]
-            variances[output] = (
-                np.nanvar(np.clip(column, *np.nanpercentile(column, [5, 95]))) or variances[output]
-            )
+            variances[output] = np.nanvar(np.clip(column, *np.nanpercentile(column, [5, 95]))) or variances[output]
     return variances
 
 
-def with_weights(
-    experiments: list[Experiment], records: list[Data], outputs: Ports, weights: Any
-) -> list[Experiment]:
+def with_weights(experiments: list[Experiment], records: list[Data], outputs: Ports, weights: Any) -> list[Experiment]:
     if not isinstance(weights, list | tuple) or len(weights) != len(records):
         raise FreerunError(f"weights must be a list with an array for each of the {len(records)} records.")
     weighted = []

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from .._arrays import Array
 from .engine import Engine, Setup
 from .experiment import Experiment
 from .polish import settle
@@ -26,13 +27,18 @@ def initial_states(
     own = variances_of([window])
     scales = np.where(np.isnan(own), np.nan, np.where(own > 0, own, 1.0) if variances is None else variances)
     task = Task(engine, [window], scales, known, threads=1)
-    random = np.random.default_rng(0).random((_RANDOM_STARTS, len(task.unknowns)))
-    starts = np.vstack([task.point(usual), random])
-    setup = search_setup(task, setup, starts)
+    setup = search_setup(task, setup, _random_starts(task))
+    return task.values(settle(task, best_start(task, setup, task.point(usual)), setup, []).point)[0]
+
+
+def best_start(task: Task, setup: Setup, usual: Array) -> Array:
+    """The best of a few descents, for a task whose only unknowns are initial states."""
+    starts = np.vstack([usual, _random_starts(task)])
     points, costs, _ = task.problem(setup).descend(starts, ("forward", 1e-7), 30, 1e-6)
     # Another start has to be clearly better, or noise would choose among states that fit alike.
-    best = int(
-        np.argmin(costs * np.r_[0.8, np.ones(_RANDOM_STARTS)] + np.r_[0, np.full(_RANDOM_STARTS, 1e-10)])
-    )
-    estimate, _ = settle(task, points.reshape(starts.shape)[best], setup, [])
-    return task.values(estimate.point)[0]
+    costs[0] = 0.8 * costs[0] - 1e-10
+    return points.reshape(starts.shape)[np.argmin(costs)]
+
+
+def _random_starts(task: Task) -> Array:
+    return np.random.default_rng(0).random((_RANDOM_STARTS, len(task.unknowns)))

@@ -30,8 +30,9 @@ fn axis((low, high, is_log): Range) -> Axis {
 }
 
 #[pyfunction]
-pub fn values_at(ranges: Vec<Range>, point: Vec<f64>) -> Vec<f64> {
-    ranges.into_iter().zip(point).map(|(range, coordinate)| axis(range).value(coordinate)).collect()
+pub fn values_at<'py>(py: Python<'py>, ranges: Vec<Range>, points: PyReadonlyArray2<f64>) -> Vector<'py> {
+    let axes = ranges.into_iter().map(axis).cycle();
+    PyArray1::from_iter(py, axes.zip(flatten(&points)).map(|(axis, coordinate)| axis.value(coordinate)))
 }
 
 #[pyfunction]
@@ -102,18 +103,10 @@ impl Problem {
         self.problem.dimensions()
     }
 
-    #[getter]
-    fn steps(&self) -> usize {
-        self.problem.steps()
-    }
-
     fn costs<'py>(&self, py: Python<'py>, points: PyReadonlyArray2<f64>) -> PyResult<Vector<'py>> {
         let points = flatten(&points);
         let runs = points.len() / self.dimensions();
-        Ok(PyArray1::from_vec(
-            py,
-            self.work(py, runs, Slopes::Tangents, |evaluator| evaluator.costs(&points, None))?,
-        ))
+        Ok(PyArray1::from_vec(py, self.work(py, runs, Slopes::Tangents, |evaluator| evaluator.costs(&points, None))?))
     }
 
     fn linearize<'py>(
@@ -123,8 +116,7 @@ impl Problem {
         slopes: (String, f64),
     ) -> PyResult<(Vector<'py>, Vector<'py>)> {
         let runs = 3 * self.dimensions();
-        let local =
-            self.work(py, runs, self::slopes(slopes)?, |evaluator| evaluator.linearize(&point))?.remove(0);
+        let local = self.work(py, runs, self::slopes(slopes)?, |evaluator| evaluator.linearize(&point))?.remove(0);
         Ok((PyArray1::from_vec(py, local.gradient), PyArray1::from_vec(py, local.curvature)))
     }
 
@@ -143,7 +135,7 @@ impl Problem {
         Ok((
             PyArray1::from_vec(py, ends.iter().flat_map(|end| end.point.clone()).collect()),
             PyArray1::from_vec(py, ends.iter().map(|end| end.cost).collect()),
-            ends.iter().map(|end| end.iterations).sum(),
+            ends.iter().map(|end| end.evaluations).sum(),
         ))
     }
 }

@@ -40,9 +40,7 @@ impl Equations {
         };
         let listing: Vec<_> = listing.into_iter().map(term).collect::<PyResult<_>>()?;
         let shape = Shape { parameters: shape.0, states: shape.1, inputs: shape.2 };
-        dynamics::Equations::from_listing(shape, &listing, &updates, &outputs, limits)
-            .map(Self)
-            .map_err(refuse)
+        dynamics::Equations::from_listing(shape, &listing, &updates, &outputs, limits).map(Self).map_err(refuse)
     }
 
     #[getter]
@@ -102,10 +100,8 @@ pub struct System(pub Arc<dynamics::System>);
 impl System {
     #[new]
     fn new(equations: &Equations, scheme: &str, huber: Option<Vec<f64>>, backend: &str) -> PyResult<Self> {
-        let scheme =
-            Scheme::named(scheme).ok_or_else(|| refuse(format!("no integrator is called {scheme:?}")))?;
-        let (loss, backend) =
-            (huber.map_or(Loss::Squares, Loss::Huber), Backend::named(backend).map_err(refuse)?);
+        let scheme = Scheme::named(scheme).ok_or_else(|| refuse(format!("no integrator is called {scheme:?}")))?;
+        let (loss, backend) = (huber.map_or(Loss::Squares, Loss::Huber), Backend::named(backend).map_err(refuse)?);
         Ok(Self(Arc::new(dynamics::System::new(equations.0.clone(), scheme, loss, backend))))
     }
 
@@ -117,9 +113,7 @@ impl System {
     ) -> PyResult<(Bound<'py, PyArray1<f64>>, Option<usize>)> {
         let schedule = Schedule::new(course.record()?, self.0.scheme, course.stepping());
         let size = schedule.steps() * self.0.operations();
-        let run = workers::run(py, Some(1), size, |cancel| {
-            dynamics::simulate(&self.0, &schedule, &values, cancel)
-        })?;
+        let run = workers::run(py, Some(1), size, |cancel| dynamics::simulate(&self.0, &schedule, &values, cancel))?;
         Ok((PyArray1::from_vec(py, run.outputs), run.diverged_at))
     }
 }

@@ -36,8 +36,7 @@ const MODELS: [Model; 3] = [
         ranges: &[(1.5, 2.5), (4e4, 6e4), (5.0, 10.0), (2.0, 4.0), (0.05, 0.2)],
         rates: |arguments| {
             let &[m, k, sliding, extra, speed, y, v, force] = arguments else { unreachable!() };
-            let friction =
-                (sliding + extra * (-(v / speed) * (v / speed)).then(Op::Exp)) * (100.0 * v).then(Op::Tanh);
+            let friction = (sliding + extra * (-(v / speed) * (v / speed)).then(Op::Exp)) * (100.0 * v).then(Op::Tanh);
             vec![v, (force - k * y - friction) / m]
         },
     },
@@ -47,8 +46,7 @@ const MODELS: [Model; 3] = [
         ranges: &[(0.01, 0.1); 3],
         rates: |arguments| {
             let &[k1, k2, k3, upper, lower, pump] = arguments else { unreachable!() };
-            let (first, second) =
-                (k1 * upper.then(Op::Abs).then(Op::Sqrt), k2 * lower.then(Op::Abs).then(Op::Sqrt));
+            let (first, second) = (k1 * upper.then(Op::Abs).then(Op::Sqrt), k2 * lower.then(Op::Abs).then(Op::Sqrt));
             vec![k3 * pump - first, first - second]
         },
     },
@@ -80,24 +78,16 @@ fn schedule(system: &System, samples: usize, outputs: usize) -> Schedule<'static
 
 fn problem(model: &Model, backend: Backend, samples: usize) -> Problem {
     let system = Arc::new(system(model, backend));
-    let sources =
-        (0..model.ranges.len()).map(Source::Free).chain(vec![Source::Fixed(0.0); model.states]).collect();
+    let sources = (0..model.ranges.len()).map(Source::Free).chain(vec![Source::Fixed(0.0); model.states]).collect();
     let part = Part { schedule: schedule(&system, samples, 1), sources };
-    Problem::new(
-        system,
-        vec![part],
-        model.ranges.iter().map(|&(low, high)| Axis::Linear(low, high)).collect(),
-    )
+    Problem::new(system, vec![part], model.ranges.iter().map(|&(low, high)| Axis::Linear(low, high)).collect())
 }
 
 fn roll_outs(criterion: &mut Criterion) {
     let cancel = &Cancel::default();
-    for (model, backend) in
-        MODELS.iter().flat_map(|model| Backend::available().map(move |backend| (model, backend)))
-    {
+    for (model, backend) in MODELS.iter().flat_map(|model| Backend::available().map(move |backend| (model, backend))) {
         let problem = &problem(model, backend, SAMPLES);
-        let points: Vec<_> =
-            (0..CANDIDATES * model.ranges.len()).map(|index| (0.618 * index as f64).fract()).collect();
+        let points: Vec<_> = (0..CANDIDATES * model.ranges.len()).map(|index| (0.618 * index as f64).fract()).collect();
         let point = &points[..model.ranges.len()];
         let evaluator = |slopes| Evaluator { problem, slopes, cancel };
         let mut measure = |group: &str, steps: usize, work: &dyn Fn()| {
@@ -114,8 +104,7 @@ fn roll_outs(criterion: &mut Criterion) {
 
         let system = system(model, backend);
         let schedule = schedule(&system, SAMPLES, 0);
-        let values: Vec<_> =
-            model.ranges.iter().map(|range| range.0).chain(vec![0.0; model.states]).collect();
+        let values: Vec<_> = model.ranges.iter().map(|range| range.0).chain(vec![0.0; model.states]).collect();
         measure("simulate", SAMPLES, &|| drop(simulate(&system, &schedule, &values, cancel)));
         measure("compile", 1, &|| {
             drop(

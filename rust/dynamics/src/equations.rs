@@ -45,8 +45,7 @@ impl Equations {
         let ops: Vec<_> =
             (0..listing.len()).map(|line| check(shape, line, &listing[line])).collect::<Result<_, _>>()?;
         let all_defined = updates.iter().chain(outputs).all(|&line| line < listing.len());
-        if !all_defined || updates.len() != shape.states || limits.len() != shape.states || outputs.is_empty()
-        {
+        if !all_defined || updates.len() != shape.states || limits.len() != shape.states || outputs.is_empty() {
             return Err(EquationsError::WrongResults);
         }
         let function = |results: &[usize]| {
@@ -69,9 +68,7 @@ impl Equations {
 
     /// Whether a result can jump as a parameter or a state moves. Tangents are then not to be trusted.
     pub fn switches(&self) -> bool {
-        [&self.update, &self.observe]
-            .iter()
-            .any(|function| function.jumps_with(|index| index < self.shape.values()))
+        [&self.update, &self.observe].iter().any(|function| function.jumps_with(|index| index < self.shape.values()))
     }
 
     /// Brings states within their limits. A NaN stays, so that a divergence is never hidden.
@@ -89,12 +86,9 @@ impl Equations {
 fn check(shape: Shape, line: usize, term: &Term) -> Result<Op, EquationsError> {
     match term {
         Term::Variable(index) if *index >= shape.arity() => Err(EquationsError::Undefined(line)),
-        Term::Apply(_, arguments) if arguments.iter().any(|&a| a >= line) => {
-            Err(EquationsError::Undefined(line))
-        }
+        Term::Apply(_, arguments) if arguments.iter().any(|&a| a >= line) => Err(EquationsError::Undefined(line)),
         Term::Apply(name, arguments) => {
-            let op: Op =
-                name.parse().map_err(|_| EquationsError::UnknownOperation { line, name: name.clone() })?;
+            let op: Op = name.parse().map_err(|_| EquationsError::UnknownOperation { line, name: name.clone() })?;
             let (given, arity) = (arguments.len(), op.arity());
             if given == arity {
                 Ok(op)

@@ -39,8 +39,7 @@ impl Moment {
 
 fn lagrange_weight(offsets: &[f64], tap: usize, at: f64) -> f64 {
     let others = offsets.iter().enumerate().filter(|(other, _)| *other != tap);
-    let (top, bottom) =
-        others.fold((1.0, 1.0), |(top, bottom), (_, x)| (top * (at - x), bottom * (offsets[tap] - x)));
+    let (top, bottom) = others.fold((1.0, 1.0), |(top, bottom), (_, x)| (top * (at - x), bottom * (offsets[tap] - x)));
     top / bottom
 }
 
@@ -81,10 +80,7 @@ impl Column<'_> {
     #[inline(always)]
     pub fn fill(self, values: impl Iterator<Item = f64>) {
         assert!(self.place < self.stride);
-        self.rows
-            .chunks_exact_mut(self.stride)
-            .zip(values)
-            .for_each(|(rows, value)| rows[self.place] = value);
+        self.rows.chunks_exact_mut(self.stride).zip(values).for_each(|(rows, value)| rows[self.place] = value);
     }
 
     /// Sets the last cell, for values that run out at the end of the record.

@@ -29,9 +29,8 @@ impl Loss {
         Recurrence::new(Shape { inputs: shape.inputs + 2 * outputs, ..shape }, |v| {
             let (inputs, targets) = v.inputs.split_at(shape.inputs);
             let Step { next, outputs } = step.call(Variables { inputs, ..v });
-            let residual = |output: usize| {
-                targets[2 * output + 1] * self.residual(output, outputs[output] - targets[2 * output])
-            };
+            let residual =
+                |output: usize| targets[2 * output + 1] * self.residual(output, outputs[output] - targets[2 * output]);
             Step { next, outputs: (0..outputs.len()).map(residual).collect() }
         })
     }

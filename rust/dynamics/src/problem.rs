@@ -137,12 +137,7 @@ impl Objective for Evaluator<'_> {
 
 impl Evaluator<'_> {
     /// Adds in the records' order either way, so that a cost does not depend on how the work was shared.
-    fn sum_over_parts(
-        &self,
-        kernel: &Kernel,
-        points: &[f64],
-        ceilings: Option<&[f64]>,
-    ) -> Result<Vec<f64>, Stopped> {
+    fn sum_over_parts(&self, kernel: &Kernel, points: &[f64], ceilings: Option<&[f64]>) -> Result<Vec<f64>, Stopped> {
         let parts = &self.problem.parts;
         let mut totals = vec![0.0; points.len() / self.problem.dimensions()];
         if let Some(ceilings) = ceilings {
@@ -175,11 +170,7 @@ impl Evaluator<'_> {
         let mut batch = kernel.batch(members.len());
         for (lane, member) in members.iter().enumerate() {
             for index in 0..part.sources.len() {
-                batch.set(
-                    lane,
-                    index,
-                    self.problem.value(part, index, |axis| points[member * dimensions + axis]),
-                );
+                batch.set(lane, index, self.problem.value(part, index, |axis| points[member * dimensions + axis]));
             }
         }
         let (mut spare, mut trace) = (Block::default(), Trace::default());

@@ -35,8 +35,7 @@ pub struct Record<'a> {
 impl Record<'_> {
     /// A record that outlives the signals that it borrowed.
     pub fn into_owned(self) -> Record<'static> {
-        let inputs =
-            self.inputs.into_iter().map(|(signal, hold)| (signal.into_owned().into(), hold)).collect();
+        let inputs = self.inputs.into_iter().map(|(signal, hold)| (signal.into_owned().into(), hold)).collect();
         let Self { samples, times, targets, periodic, .. } = self;
         Record { samples, times, inputs, targets, periodic }
     }

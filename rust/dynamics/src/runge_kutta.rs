@@ -61,9 +61,7 @@ impl Tableau {
         let mut current = states.to_vec();
         for (stage, &time) in self.times.iter().enumerate() {
             for (state, slope) in slope(time, &current).into_iter().enumerate() {
-                for (sum, row) in
-                    sums.iter_mut().zip(self.rows).skip(stage).filter(|(_, row)| row[stage] != 0.0)
-                {
+                for (sum, row) in sums.iter_mut().zip(self.rows).skip(stage).filter(|(_, row)| row[stage] != 0.0) {
                     sum[state] = sum[state] + length * row[stage] * slope;
                 }
             }

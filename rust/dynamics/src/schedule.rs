@@ -100,8 +100,7 @@ impl<'r> Schedule<'r> {
     }
 
     fn fill<'a>(&self, index: usize, block: &'a mut Block) -> &'a mut Block {
-        let (per_block, total, lead_in) =
-            (self.samples_per_block, self.record.samples, self.stepping.lead_in);
+        let (per_block, total, lead_in) = (self.samples_per_block, self.record.samples, self.stepping.lead_in);
         block.sample_steps.clear();
         // Only the targets' columns rely on being zeroed.
         if !self.record.targets.is_empty() {
@@ -139,9 +138,9 @@ impl<'r> Schedule<'r> {
             let last = self.record.samples - 1;
             let end = match self.record.times {
                 Times::Even(_) => samples.end.min(last).max(first + 1),
-                Times::Stamps(_) => (first + 1..samples.end)
-                    .find(|&sample| self.substeps(sample) != count)
-                    .unwrap_or(samples.end),
+                Times::Stamps(_) => {
+                    (first + 1..samples.end).find(|&sample| self.substeps(sample) != count).unwrap_or(samples.end)
+                }
             };
             if count == self.stepping.substeps {
                 self.append_alike(first..end, &self.moments, block);
@@ -165,19 +164,12 @@ impl<'r> Schedule<'r> {
             match record.times {
                 // Only the record's last interval can differ, and it comes alone.
                 Times::Even(_) => lengths.fill(std::iter::repeat(record.interval(samples.start) * share)),
-                Times::Stamps(_) => {
-                    lengths.fill(samples.clone().map(|sample| record.interval(sample) * share))
-                }
+                Times::Stamps(_) => lengths.fill(samples.clone().map(|sample| record.interval(sample) * share)),
             }
             for (time, moment) in moments.iter().enumerate() {
                 for (channel, (signal, hold)) in record.inputs.iter().enumerate() {
                     let place = substep * width + 1 + time * record.inputs.len() + channel;
-                    hold.fill(
-                        Column { rows, stride, place, samples: samples.clone() },
-                        record,
-                        signal,
-                        moment,
-                    );
+                    hold.fill(Column { rows, stride, place, samples: samples.clone() }, record, signal, moment);
                 }
             }
         }
@@ -185,8 +177,7 @@ impl<'r> Schedule<'r> {
 }
 
 fn moments(input_times: &[f64], substeps: usize) -> Vec<Moment> {
-    let within = |substep: usize| {
-        input_times.iter().map(move |time| Moment::new((substep as f64 + time) / substeps as f64))
-    };
+    let within =
+        |substep: usize| input_times.iter().map(move |time| Moment::new((substep as f64 + time) / substeps as f64));
     (0..substeps).flat_map(within).collect()
 }

@@ -31,14 +31,11 @@ impl LeastSquares for Evaluator<'_> {
     fn linearize(&self, points: &[f64]) -> Result<Vec<Linearization>, Stopped> {
         let (parts, dimensions) = (&self.problem.parts, self.problem.dimensions());
         let count = points.len() / dimensions;
-        let per_task =
-            count.div_ceil(threads()).min(MOST_LANES_IN_TASK / self.lanes_per_point(&parts[0])).max(1);
+        let per_task = count.div_ceil(threads()).min(MOST_LANES_IN_TASK / self.lanes_per_point(&parts[0])).max(1);
         let tasks: Vec<_> = points.chunks(per_task * dimensions).collect();
         let gathered = in_parallel(tasks.len(), |task| {
-            let empty = Linearization {
-                gradient: vec![0.0; dimensions],
-                curvature: vec![0.0; dimensions * dimensions],
-            };
+            let empty =
+                Linearization { gradient: vec![0.0; dimensions], curvature: vec![0.0; dimensions * dimensions] };
             let mut sums = vec![empty; tasks[task].len() / dimensions];
             for (part, probes) in
                 parts.iter().zip(in_parallel(parts.len(), |part| self.probe(&parts[part], tasks[task])))
@@ -53,10 +50,7 @@ impl LeastSquares for Evaluator<'_> {
 
 /// The unknowns that one record's run depends on.
 fn free_axes(part: &Part) -> Vec<usize> {
-    part.sources
-        .iter()
-        .filter_map(|source| if let Source::Free(axis) = source { Some(*axis) } else { None })
-        .collect()
+    part.sources.iter().filter_map(|source| if let Source::Free(axis) = source { Some(*axis) } else { None }).collect()
 }
 
 impl Evaluator<'_> {
@@ -115,16 +109,14 @@ impl Evaluator<'_> {
                 }
             }
         }
-        let tangents =
-            (0..axes.len()).map(|lane| Column::single(first + lane, self.problem.system.outputs()));
+        let tangents = (0..axes.len()).map(|lane| Column::single(first + lane, self.problem.system.outputs()));
         tangents.chain([Column::single(first, 0)]).collect()
     }
 
     fn seed_differences(&self, part: &Part, point: &[f64], batch: &mut Batch, first: usize) -> Vec<Column> {
         let mut next_lane = first;
         let mut add_lane = |moved: Option<(usize, f64)>| {
-            let coordinate =
-                |axis| moved.filter(|moved| moved.0 == axis).map_or(point[axis], |moved| moved.1);
+            let coordinate = |axis| moved.filter(|moved| moved.0 == axis).map_or(point[axis], |moved| moved.1);
             (0..part.sources.len())
                 .for_each(|index| batch.set(next_lane, index, self.problem.value(part, index, coordinate)));
             next_lane += 1;
@@ -135,15 +127,10 @@ impl Evaluator<'_> {
             let x = point[axis];
             let (ahead, behind, behind_lane) = match self.slopes {
                 Slopes::Central(width) => ((x + width).min(1.0), (x - width).max(0.0), None),
-                Slopes::Forward(width) => {
-                    (if x + width <= 1.0 { x + width } else { x - width }, x, Some(centre))
-                }
+                Slopes::Forward(width) => (if x + width <= 1.0 { x + width } else { x - width }, x, Some(centre)),
                 Slopes::Tangents => unreachable!("tangents are seeded elsewhere"),
             };
-            let lanes = [
-                add_lane(Some((axis, ahead))),
-                behind_lane.unwrap_or_else(|| add_lane(Some((axis, behind)))),
-            ];
+            let lanes = [add_lane(Some((axis, ahead))), behind_lane.unwrap_or_else(|| add_lane(Some((axis, behind))))];
             Column { lanes, first_output: 0, subtracted: 1.0, scale: 1.0 / (ahead - behind) }
         });
         differences.chain([Column::single(centre, 0)]).collect()
@@ -167,14 +154,11 @@ impl Column {
 impl Probe {
     fn gather(&mut self, trace: &Trace, block: &Block, outputs: usize, cells: &mut Vec<f64>) {
         cells.clear();
-        for (column, output) in
-            self.columns.iter().flat_map(|column| (0..outputs).map(move |output| (column, output)))
+        for (column, output) in self.columns.iter().flat_map(|column| (0..outputs).map(move |output| (column, output)))
         {
             let [ahead, behind] = column.lanes.map(|lane| trace.series(lane, column.first_output + output));
             let Column { scale, subtracted, .. } = *column;
-            cells.extend(
-                block.sample_steps.iter().map(move |&step| scale * (ahead(step) - subtracted * behind(step))),
-            );
+            cells.extend(block.sample_steps.iter().map(move |&step| scale * (ahead(step) - subtracted * behind(step))));
         }
         freerun_kernel::add_column_products(cells, self.columns.len(), &mut self.products);
     }
@@ -183,8 +167,7 @@ impl Probe {
     fn add_to(&self, sum: &mut Linearization, axes: &[usize]) {
         let (count, dimensions) = (self.columns.len(), sum.gradient.len());
         let product = |a: usize, b: usize| self.products[a.max(b) * count + a.min(b)];
-        let usable =
-            || axes.iter().enumerate().filter(|&(a, _)| (product(a, a) + product(a, count - 1)).is_finite());
+        let usable = || axes.iter().enumerate().filter(|&(a, _)| (product(a, a) + product(a, count - 1)).is_finite());
         for (a, &row) in usable() {
             sum.gradient[row] += product(a, count - 1);
             usable().for_each(|(b, &column)| sum.curvature[row * dimensions + column] += product(a, b));

@@ -15,19 +15,10 @@ pub struct Trajectory {
 }
 
 /// Runs one candidate, given as its parameters and then its initial states, through a record with no targets.
-pub fn simulate(
-    system: &System,
-    schedule: &Schedule,
-    values: &[f64],
-    cancel: &Cancel,
-) -> Result<Trajectory, Stopped> {
-    let (kernel, samples, width) =
-        (system.kernel(Purpose::Outputs), schedule.record.samples, system.outputs());
+pub fn simulate(system: &System, schedule: &Schedule, values: &[f64], cancel: &Cancel) -> Result<Trajectory, Stopped> {
+    let (kernel, samples, width) = (system.kernel(Purpose::Outputs), schedule.record.samples, system.outputs());
     let mut batch = kernel.batch(1);
-    values
-        .iter()
-        .enumerate()
-        .for_each(|(index, &value)| batch.set(0, index, system.admissible(index, value)));
+    values.iter().enumerate().for_each(|(index, &value)| batch.set(0, index, system.admissible(index, value)));
 
     let (mut spare, mut trace) = (Block::default(), Trace::default());
     let mut before = batch.clone();
@@ -48,8 +39,7 @@ pub fn simulate(
         let all_finite = outputs[start..].iter().fold(true, |all, value| all & value.is_finite());
         let first_bad = || outputs[start..].iter().position(|value| !value.is_finite());
         let bad_output = if all_finite { None } else { first_bad().map(|place| place / width) };
-        let bad_state =
-            (!is_finite(kernel, &batch, 0)).then(|| samples_while_finite(kernel, &mut before, block));
+        let bad_state = (!is_finite(kernel, &batch, 0)).then(|| samples_while_finite(kernel, &mut before, block));
         let sample = bad_output.into_iter().chain(bad_state).min().map(|within| block.samples.start + within);
         // What the states do after the last sample is nobody's concern.
         if let Some(sample) = sample.filter(|&sample| sample < samples) {

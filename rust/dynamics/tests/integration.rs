@@ -33,13 +33,8 @@ fn schedule(
 ) -> Schedule<'static> {
     let samples = input.len();
     let targets = y.into_iter().map(|values| Target { values, weights: vec![1.0; samples] }).collect();
-    let record = Record {
-        samples,
-        times: Times::Even(dt),
-        inputs: vec![(input.into(), hold)],
-        targets,
-        periodic: false,
-    };
+    let record =
+        Record { samples, times: Times::Even(dt), inputs: vec![(input.into(), hold)], targets, periodic: false };
     Schedule::new(record, scheme, Stepping { substeps, usual_interval: None, lead_in: 0 })
 }
 
@@ -53,9 +48,8 @@ fn each_integrator_converges_at_its_order() {
     // x' = -a t x^2 has the solution 1 / (1 + a t^2 / 2).
     for (scheme, backend) in Scheme::integrators().flat_map(|s| Backend::available().map(move |b| (s, b))) {
         let system = system(|a, x, t| -a * t * x * x, scheme, backend);
-        let error = |substeps| {
-            (run(&system, &[0.0, 1.0], Hold::Linear, 1.0, substeps, [3.0, 1.0]).outputs[1] - 0.4).abs()
-        };
+        let error =
+            |substeps| (run(&system, &[0.0, 1.0], Hold::Linear, 1.0, substeps, [3.0, 1.0]).outputs[1] - 0.4).abs();
         let order = (error(64) / error(128)).log2();
         assert!((order - f64::from(scheme.order())).abs() < 0.3, "{} on {backend}: {order}", scheme.name());
     }
@@ -65,11 +59,9 @@ fn each_integrator_converges_at_its_order() {
 fn the_smooth_hold_follows_five_samples_a_cycle() {
     let frequency = std::f64::consts::TAU / 5.0;
     let input: Vec<_> = (0..300).map(|k| (frequency * f64::from(k)).cos()).collect();
-    let integral =
-        run(&system(|_, _, u| u, rk4(), Backend::fastest()), &input, Hold::Smooth, 1.0, 8, [0.0; 2]).outputs;
+    let integral = run(&system(|_, _, u| u, rk4(), Backend::fastest()), &input, Hold::Smooth, 1.0, 8, [0.0; 2]).outputs;
     let exact = |k: usize| (frequency * k as f64).sin() / frequency;
-    let worst =
-        (10..290).map(|k| (integral[k] - integral[10] - exact(k) + exact(10)).abs()).fold(0.0, f64::max);
+    let worst = (10..290).map(|k| (integral[k] - integral[10] - exact(k) + exact(10)).abs()).fold(0.0, f64::max);
     assert!(worst < 1e-4, "{worst}");
 }
 
@@ -88,16 +80,12 @@ fn every_kind_of_slope_gives_the_gradient_of_the_cost() {
         let (problem, cancel) = (&tank_problem(backend), &Cancel::default());
         for slopes in [Slopes::Tangents, Slopes::Forward(1e-8), Slopes::Central(1e-5)] {
             let evaluator = Evaluator { problem, slopes, cancel };
-            let costs = evaluator
-                .costs(&[0.3 + 1e-6, 0.6, 0.3 - 1e-6, 0.6, 0.3, 0.6 + 1e-6, 0.3, 0.6 - 1e-6], None)
-                .unwrap();
+            let costs =
+                evaluator.costs(&[0.3 + 1e-6, 0.6, 0.3 - 1e-6, 0.6, 0.3, 0.6 + 1e-6, 0.3, 0.6 - 1e-6], None).unwrap();
             let gradient = &evaluator.linearize(&[0.9, 0.9, 0.3, 0.6]).unwrap()[1].gradient;
             for axis in 0..2 {
                 let expected = (costs[2 * axis] - costs[2 * axis + 1]) / 4e-6;
-                assert!(
-                    (gradient[axis] / expected - 1.0).abs() < 1e-5,
-                    "{slopes:?}: {gradient:?}, not {expected}"
-                );
+                assert!((gradient[axis] / expected - 1.0).abs() < 1e-5, "{slopes:?}: {gradient:?}, not {expected}");
             }
         }
     }
@@ -108,8 +96,7 @@ fn a_ceiling_changes_only_the_costs_above_it() {
     let problem = &tank_problem(Backend::fastest());
     let evaluator = Evaluator { problem, slopes: Slopes::Tangents, cancel: &Cancel::default() };
     let points: Vec<_> = (0..202).map(|index| (0.618 * f64::from(index)).fract()).collect();
-    let (full, cut) =
-        (evaluator.costs(&points, None).unwrap(), evaluator.costs(&points, Some(&[900.0; 101])).unwrap());
+    let (full, cut) = (evaluator.costs(&points, None).unwrap(), evaluator.costs(&points, Some(&[900.0; 101])).unwrap());
     assert!(full.iter().zip(&cut).all(|(&full, &cut)| if full <= 900.0 { cut == full } else { cut > 900.0 }));
     assert!(full.iter().zip(&cut).filter(|(full, cut)| cut < full).count() > 20, "nothing was abandoned");
     assert!(full.iter().any(|&cost| cost <= 900.0) && full.contains(&f64::INFINITY));

@@ -80,9 +80,7 @@ impl Batch {
     /// processors run a hundred times slower.
     pub(crate) fn flush_tiny(&mut self, first_state: usize) {
         let size = (self.per_lane * self.width).max(1);
-        for vector in
-            self.values.first(self.lanes.next_multiple_of(self.width) * self.per_lane).chunks_mut(size)
-        {
+        for vector in self.values.first(self.lanes.next_multiple_of(self.width) * self.per_lane).chunks_mut(size) {
             for value in &mut vector[first_state * self.width..] {
                 *value = if value.abs() < 1e-280 { 0.0 } else { *value };
             }
@@ -110,8 +108,7 @@ impl Trace {
     /// One output of one lane, as a function of the step.
     #[inline]
     pub fn series(&self, lane: usize, output: usize) -> impl Fn(usize) -> f64 {
-        let (values, stride) =
-            (&self.values.all()[place(self.width, self.outputs, lane, output)..], self.step_size);
+        let (values, stride) = (&self.values.all()[place(self.width, self.outputs, lane, output)..], self.step_size);
         move |step| values[step * stride]
     }
 }

@@ -38,12 +38,7 @@ impl Function {
     }
 }
 
-fn tangent<'g>(
-    op: Op,
-    value: Expr<'g>,
-    [a, b, _]: [Expr<'g>; 3],
-    [da, db, dc]: [Tangent<'g>; 3],
-) -> Tangent<'g> {
+fn tangent<'g>(op: Op, value: Expr<'g>, [a, b, _]: [Expr<'g>; 3], [da, db, dc]: [Tangent<'g>; 3]) -> Tangent<'g> {
     // An infinite slope at zero, times a zero tangent, would poison a run that merely starts from rest.
     let zero_at_origin = |slope: Expr<'g>| a.with(Op::Equal, 0.0).select(0.0, slope);
     match op {

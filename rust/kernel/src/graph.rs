@@ -90,11 +90,7 @@ impl Graph {
         if let (Some(a), Some(b), Some(c)) = (a.constant(), b.constant(), c.constant()) {
             let value = op.evaluate(a, b, c);
             let is_truth = op.gives_truth();
-            return Some(if is_truth {
-                self.insert(Node::Truth(value.is_nan()))
-            } else {
-                self.number(value)
-            });
+            return Some(if is_truth { self.insert(Node::Truth(value.is_nan())) } else { self.number(value) });
         }
         let is = |x: Expr, value: f64| x.constant() == Some(value);
         match op {

@@ -65,9 +65,7 @@ impl Interpreter {
         }
 
         let instruction = |&id: &Id| match program.nodes[id] {
-            Node::Apply(op, ids) => {
-                Instruction { op, result: slot_of[id], arguments: ids.map(|id| slot_of[id]) }
-            }
+            Node::Apply(op, ids) => Instruction { op, result: slot_of[id], arguments: ids.map(|id| slot_of[id]) },
             _ => unreachable!("a program lists operations only"),
         };
         Self {
@@ -101,9 +99,7 @@ impl Interpreter {
             execute(&self.step, slots, count);
             let row: &mut [Vector] = group.outputs[step * group.output_stride..].as_chunks_mut().0;
             for (output, &slot) in self.outputs.iter().enumerate() {
-                (0..count).for_each(|vector| {
-                    row[vector * self.outputs.len() + output] = slots[slot * count + vector]
-                });
+                (0..count).for_each(|vector| row[vector * self.outputs.len() + output] = slots[slot * count + vector]);
             }
             for (state, &slot) in self.next.iter().enumerate() {
                 slots.copy_within(span(slot), span(parameters + state).start);

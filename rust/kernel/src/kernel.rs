@@ -49,12 +49,7 @@ impl Kernel {
             let engine = Box::new(crate::jit::Jit::new(program, backend));
             return Self { shape, outputs, width: backend.width(), engine };
         }
-        Self {
-            shape,
-            outputs,
-            width: Backend::Interpreter.width(),
-            engine: Box::new(Interpreter::new(&program)),
-        }
+        Self { shape, outputs, width: Backend::Interpreter.width(), engine: Box::new(Interpreter::new(&program)) }
     }
 
     pub fn shape(&self) -> Shape {
@@ -82,11 +77,7 @@ impl Kernel {
 
     /// Advances every lane by `steps` steps, reading a row of `inputs` for each.
     pub fn run(&self, batch: &mut Batch, inputs: &[f64], steps: usize, trace: &mut Trace) {
-        assert_eq!(
-            (batch.width, batch.per_lane),
-            (self.width, self.shape.values()),
-            "another kernel's batch"
-        );
+        assert_eq!((batch.width, batch.per_lane), (self.width, self.shape.values()), "another kernel's batch");
         assert_eq!(inputs.len(), steps * self.shape.inputs, "every step needs one row of inputs");
         if steps == 0 {
             return;

@@ -16,10 +16,7 @@ pub(crate) fn lower(recurrence: &Recurrence) -> Function {
     // With a copy of each state that is passed on as it is, states can be overwritten in any order.
     Function::new(step.arity(), |graph, arguments| {
         let copied = |result: Expr<'_>| matches!(result.node(), Node::Variable(_));
-        step.call(graph, arguments)
-            .into_iter()
-            .map(|r| if copied(r) { r.then(Op::Copy) } else { r })
-            .collect()
+        step.call(graph, arguments).into_iter().map(|r| if copied(r) { r.then(Op::Copy) } else { r }).collect()
     })
 }
 
@@ -39,9 +36,7 @@ fn hoist_divisions(step: &Function, moves: &[bool]) -> Function {
 fn gather_factors(step: &Function, waits: &[bool]) -> Function {
     let uses = step.use_counts();
     let early_and_late = |id: Id| match step.nodes[id] {
-        Node::Apply(Op::Mul, [a, b, _]) if waits[a] != waits[b] => {
-            Some(if waits[b] { (a, b) } else { (b, a) })
-        }
+        Node::Apply(Op::Mul, [a, b, _]) if waits[a] != waits[b] => Some(if waits[b] { (a, b) } else { (b, a) }),
         _ => None,
     };
     rewrite(step, |id, copies| {

@@ -35,7 +35,6 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
             sums[lane] += a[lane] * b[lane];
         }
     }
-    let four: [f64; 4] =
-        std::array::from_fn(|lane| (sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12]));
+    let four: [f64; 4] = std::array::from_fn(|lane| (sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12]));
     a_rest.iter().zip(b_rest).fold((four[0] + four[2]) + (four[1] + four[3]), |sum, (a, b)| sum + a * b)
 }

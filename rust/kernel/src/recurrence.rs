@@ -83,10 +83,8 @@ impl Recurrence {
             let ((p, dp), (x, dx)) = (v.parameters.split_at(parameters), v.states.split_at(states));
             let mut direction: Vec<_> = dp.iter().chain(dx).copied().map(Some).collect();
             direction.resize(self.shape.arity(), None);
-            let (values, tangents) =
-                self.step.call_with_tangents(v.graph, &[p, x, v.inputs].concat(), &direction);
-            let tangents: Vec<_> =
-                tangents.iter().map(|tangent| tangent.unwrap_or(v.graph.number(0.0))).collect();
+            let (values, tangents) = self.step.call_with_tangents(v.graph, &[p, x, v.inputs].concat(), &direction);
+            let tangents: Vec<_> = tangents.iter().map(|tangent| tangent.unwrap_or(v.graph.number(0.0))).collect();
             Step {
                 next: [&values[..states], &tangents[..states]].concat(),
                 outputs: [&values[states..], &tangents[states..]].concat(),

@@ -1,118 +1,77 @@
-//! The one loop that every optimiser runs in: ask, evaluate, tell, record, stop.
+//! The one loop that every optimiser runs in. Independent runs move in step, and are evaluated together.
 
-use rand::SeedableRng;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use crate::methods::{Context, Method, Optimizer};
-use crate::{Bounds, Objective, Population, Random, Stopped};
+use crate::methods::Method;
+use crate::{Bounds, Objective, Run, Status, Stopped, Stopping};
 
-/// When a run ends.
-#[derive(Clone, Debug)]
-pub struct Stopping {
-    pub generations: usize,
-    /// The run has converged once its mean cost is within this share of its best.
-    pub tolerance: Option<f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Running,
-    Converged,
-    Generations,
-}
-
-/// One optimiser's search, and what it has found so far.
-pub struct Run {
-    random: Random,
-    /// Absent until the first population has been evaluated.
-    optimizer: Option<Box<dyn Optimizer>>,
-    /// Asked for and not yet told. They outlast an interruption, so that carrying on changes nothing.
-    trials: Population,
-    pub best_point: Vec<f64>,
-    pub best_cost: f64,
-    /// The best cost so far and the population's mean, from the first population on.
-    pub history: Vec<[f64; 2]>,
-    pub evaluations: usize,
-    pub failures: usize,
-    pub status: Status,
-}
-
+/// Everything about a search, so that one which is stored and restored goes on to the same answer.
+#[derive(Serialize, Deserialize)]
 pub struct Search {
     method: Method,
     bounds: Bounds,
     stopping: Stopping,
-    run: Run,
+    runs: Vec<Run>,
 }
 
 impl Search {
-    /// The first members are `guesses`, given end to end, and the rest are random.
-    pub fn new(method: Method, bounds: Bounds, stopping: Stopping, guesses: &[f64], seed: u64) -> Self {
-        let mut random = Random::seed_from_u64(seed);
-        let dimensions = bounds.dimensions();
-        let mut points = Vec::new();
-        (0..method.population()).for_each(|_| bounds.sample(&mut random, &mut points));
-        points.iter_mut().zip(guesses).for_each(|(x, guess)| *x = *guess);
-        let run = Run {
-            random,
-            optimizer: None,
-            best_point: points[..dimensions].to_vec(),
-            best_cost: f64::INFINITY,
-            trials: Population { dimensions, points, costs: Vec::new() },
-            history: Vec::new(),
-            evaluations: 0,
-            failures: 0,
-            status: Status::Running,
-        };
-        Self { method, bounds, stopping, run }
+    /// Each run starts from `guesses`, given end to end, and random points to make up `population`.
+    ///
+    /// A run depends on the seed and its own number, and not on how many others there are.
+    pub fn new(
+        method: Method,
+        population: usize,
+        bounds: Bounds,
+        stopping: Stopping,
+        guesses: &[f64],
+        seed: u64,
+        runs: usize,
+    ) -> Self {
+        let runs = (0..runs as u64).map(|stream| Run::new(population, &bounds, guesses, seed, stream)).collect();
+        Self { method, bounds, stopping, runs }
     }
 
-    pub fn run(&self) -> &Run {
-        &self.run
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
     }
 
-    /// Takes one generation, and says whether there are more to come.
+    /// The share of its generations or evaluations that the slowest unfinished run has used.
+    pub fn progress(&self) -> f64 {
+        let running = self.runs.iter().filter(|run| run.status == Status::Running);
+        running.map(|run| run.progress(&self.stopping)).fold(1.0, f64::min)
+    }
+
+    /// Evaluates one batch of trials, and says whether there are more to come.
+    ///
+    /// If the objective is stopped nothing has changed, and the call can be made again.
     pub fn advance(&mut self, objective: &dyn Objective) -> Result<bool, Stopped> {
-        let Self { method, bounds, stopping, run } = self;
-        if run.status != Status::Running {
-            return Ok(false);
-        }
-        run.trials.costs = objective.costs(&run.trials.points, None)?;
-        run.count_trials();
-        let context = &mut Context { bounds, random: &mut run.random };
-        let optimizer = match &mut run.optimizer {
-            Some(optimizer) => {
-                optimizer.tell(&run.trials, context);
-                optimizer
+        let Self { method, bounds, stopping, runs } = self;
+        let mut active: Vec<_> = runs.iter_mut().filter(|run| run.status == Status::Running).collect();
+        let costs = match &active[..] {
+            [] => return Ok(false),
+            [run] => objective.costs(run.trial_points(), run.ceilings())?,
+            _ => {
+                let points: Vec<_> = active.iter().map(|run| run.trial_points()).collect();
+                let ceilings: Option<Vec<_>> = active.iter().map(|run| run.ceilings()).collect();
+                objective.costs(&points.concat(), ceilings.map(|ceilings| ceilings.concat()).as_deref())?
             }
-            empty => empty.insert(method.start(run.trials.clone())),
         };
-        let mean = optimizer.population().mean_cost();
-        run.history.push([run.best_cost, mean]);
 
-        let none_failed = optimizer.population().costs.iter().all(|cost| cost.is_finite());
-        let is_close = |tolerance: f64| mean - run.best_cost <= tolerance * run.best_cost.abs();
-        if none_failed && stopping.tolerance.is_some_and(is_close) {
-            run.status = Status::Converged;
-        } else if run.history.len() > stopping.generations {
-            run.status = Status::Generations;
+        let mut rest = &costs[..];
+        let mut answered = Vec::with_capacity(active.len());
+        for run in &mut active {
+            let (own, others) = rest.split_at(run.trial_points().len() / bounds.dimensions());
+            answered.push((run, own));
+            rest = others;
+        }
+        let tell = |(run, costs): &mut (&mut &mut Run, &[f64])| run.tell(costs, method, bounds, stopping);
+        // Outside a pool, rayon would start its global one, which hangs in a forked child.
+        if answered.len() > 1 && rayon::current_thread_index().is_some() {
+            answered.par_iter_mut().for_each(tell);
         } else {
-            run.trials.points.clear();
-            optimizer.ask(&mut run.trials.points, context);
+            answered.iter_mut().for_each(tell);
         }
-        Ok(run.status == Status::Running)
-    }
-}
-
-impl Run {
-    fn count_trials(&mut self) {
-        self.evaluations += self.trials.size();
-        for cost in self.trials.costs.iter_mut().filter(|cost| !cost.is_finite()) {
-            *cost = f64::INFINITY;
-            self.failures += 1;
-        }
-        let best = self.trials.best();
-        if self.trials.costs[best] < self.best_cost {
-            self.best_cost = self.trials.costs[best];
-            self.best_point.copy_from_slice(self.trials.member(best));
-        }
+        Ok(runs.iter().any(|run| run.status == Status::Running))
     }
 }

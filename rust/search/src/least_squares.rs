@@ -27,7 +27,8 @@ pub struct Descent {
     pub cost: f64,
     /// Whether no step was left that gains more than the tolerance.
     pub converged: bool,
-    pub iterations: usize,
+    /// How many points have been evaluated, counting a linearization as one for each coordinate.
+    pub evaluations: usize,
     /// As a share of the mean curvature. One value for all coordinates keeps those with little effect
     /// from flying off, and suits a box whose sides are alike.
     damping: f64,
@@ -51,7 +52,7 @@ pub fn descend(
         point: point.to_vec(),
         cost: if cost.is_finite() { cost } else { f64::INFINITY },
         converged: false,
-        iterations: 0,
+        evaluations: 1,
         damping: 1e-4,
         local: None,
     };
@@ -59,15 +60,12 @@ pub fn descend(
         starts.chunks(bounds.dimensions()).zip(problem.costs(starts, None)?).map(begin).collect();
     for _ in 0..iterations {
         let mut active: Vec<_> = descents.iter_mut().filter(|d| d.cost.is_finite() && !d.converged).collect();
-        let moved: Vec<f64> =
-            active.iter().filter(|d| d.local.is_none()).flat_map(|d| d.point.clone()).collect();
-        for (descent, local) in
-            active.iter_mut().filter(|d| d.local.is_none()).zip(problem.linearize(&moved)?)
-        {
+        let moved: Vec<f64> = active.iter().filter(|d| d.local.is_none()).flat_map(|d| d.point.clone()).collect();
+        for (descent, local) in active.iter_mut().filter(|d| d.local.is_none()).zip(problem.linearize(&moved)?) {
+            descent.evaluations += local.gradient.len();
             descent.local = Some(local);
-            descent.converged = descent
-                .propose(bounds, LEAST_DAMPING)
-                .is_some_and(|(_, gain)| gain <= tolerance * descent.cost);
+            descent.converged =
+                descent.propose(bounds, LEAST_DAMPING).is_some_and(|(_, gain)| gain <= tolerance * descent.cost);
         }
         active.retain(|descent| !descent.converged);
         if active.is_empty() {
@@ -75,9 +73,7 @@ pub fn descend(
         }
 
         let (mut trials, mut ceilings) = (Vec::new(), Vec::new());
-        for (descent, factor) in
-            active.iter().flat_map(|descent| DAMPING_TRIALS.map(|factor| (descent, factor)))
-        {
+        for (descent, factor) in active.iter().flat_map(|descent| DAMPING_TRIALS.map(|factor| (descent, factor))) {
             let proposal = descent.propose(bounds, factor * descent.damping);
             trials.extend(proposal.map_or_else(|| descent.point.clone(), |(point, _)| point));
             ceilings.push(descent.cost);
@@ -134,7 +130,7 @@ impl Descent {
     }
 
     fn take_best(&mut self, trials: &[f64], costs: &[f64], tolerance: f64) {
-        self.iterations += 1;
+        self.evaluations += costs.len();
         let better = (0..costs.len()).filter(|&trial| costs[trial] < self.cost);
         let Some(best) = better.min_by(|&a, &b| costs[a].total_cmp(&costs[b])) else {
             self.damping *= 1e5;

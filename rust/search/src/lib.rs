@@ -9,12 +9,14 @@ mod least_squares;
 pub mod methods;
 mod objective;
 mod population;
+mod run;
 
 pub use bounds::Bounds;
-pub use driver::{Run, Search, Status, Stopping};
+pub use driver::Search;
 pub use least_squares::{Descent, LeastSquares, Linearization, descend};
 pub use objective::{Objective, Stopped};
 pub use population::Population;
+pub use run::{Run, Status, Stopping};
 
 /// Portable, so that a seed means the same everywhere. Each run has a stream of its own.
 pub(crate) type Random = rand_chacha::ChaCha8Rng;

@@ -1,7 +1,9 @@
 //! Points with their costs.
 
+use serde::{Deserialize, Serialize};
+
 /// Costs are never NaN here: the driver turns each failure into infinity.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Population {
     pub dimensions: usize,
     /// The members, end to end.
@@ -27,9 +29,7 @@ impl Population {
     /// The `count` members of least cost, in no particular order.
     pub(crate) fn leaders(&self, count: usize) -> Vec<usize> {
         let mut members: Vec<_> = (0..self.size()).collect();
-        members.select_nth_unstable_by(count - 1, |&a, &b| {
-            self.costs[a].total_cmp(&self.costs[b]).then(a.cmp(&b))
-        });
+        members.select_nth_unstable_by(count - 1, |&a, &b| self.costs[a].total_cmp(&self.costs[b]).then(a.cmp(&b)));
         members.truncate(count);
         members
     }
@@ -38,6 +38,23 @@ impl Population {
     pub(crate) fn adopt(&mut self, index: usize, other: &Population) {
         self.points[index * self.dimensions..][..self.dimensions].copy_from_slice(other.member(index));
         self.costs[index] = other.costs[index];
+    }
+
+    /// Adopts each counterpart that costs strictly less.
+    pub(crate) fn adopt_better(&mut self, other: &Population) {
+        for index in 0..self.size() {
+            if other.costs[index] < self.costs[index] {
+                self.adopt(index, other);
+            }
+        }
+    }
+
+    /// Drops the worst members, and keeps the others in their order.
+    pub(crate) fn shrink_to(&mut self, size: usize) {
+        let mut kept = self.leaders(size);
+        kept.sort_unstable();
+        self.points = kept.iter().flat_map(|&index| self.member(index)).copied().collect();
+        self.costs = kept.iter().map(|&index| self.costs[index]).collect();
     }
 
     /// The mean cost of the members that did not fail.

@@ -10,12 +10,7 @@ use crate::op::Op;
 /// Emits `section` with the registers in `pool`, spilling from scratch vector `first_spill` on.
 ///
 /// Returns how many scratch vectors are needed in all.
-pub fn allocate(
-    section: &Section,
-    pool: Range<Register>,
-    first_spill: usize,
-    emitter: &mut Emitter,
-) -> usize {
+pub fn allocate(section: &Section, pool: Range<Register>, first_spill: usize, emitter: &mut Emitter) -> usize {
     let mut reads = vec![Vec::new(); section.homes.len()];
     for (time, task) in section.tasks.iter().enumerate().rev() {
         task.reads().iter().for_each(|&value| reads[value].push(time));
@@ -99,8 +94,7 @@ impl Allocator<'_> {
         // Best is a register that is finished with; next, a value that has to be loaded anyway.
         let is_spent = |value: Value| self.reads[value].is_empty() && self.register_of[value].is_some();
         let spent = [c, a, b].into_iter().find(|&value| is_spent(value));
-        let lost =
-            spent.or([c, a, b].into_iter().find(|&value| self.memory_operand(value).is_some())).unwrap_or(c);
+        let lost = spent.or([c, a, b].into_iter().find(|&value| self.memory_operand(value).is_some())).unwrap_or(c);
         let result = spent.and_then(|value| self.register_of[value]).unwrap_or_else(|| {
             let register = self.take_register();
             self.emitter.copy(Place::Register(register), self.place(lost));
@@ -111,9 +105,7 @@ impl Allocator<'_> {
         let (overwrites, in_register, anywhere) = match lost == c {
             true if self.memory_operand(a).is_some() => (Overwrites::Term, b, a),
             true => (Overwrites::Term, a, b),
-            false if self.memory_operand(other_factor).is_some() => {
-                (Overwrites::FactorTermSecond, c, other_factor)
-            }
+            false if self.memory_operand(other_factor).is_some() => (Overwrites::FactorTermSecond, c, other_factor),
             false => (Overwrites::FactorTermThird, other_factor, c),
         };
         let (second, third) = (self.in_register(in_register), self.anywhere(anywhere));
@@ -123,10 +115,7 @@ impl Allocator<'_> {
     }
 
     fn place(&self, value: Value) -> Place {
-        self.register_of[value]
-            .map(Place::Register)
-            .or(self.homes[value])
-            .expect("a value is read before it is made")
+        self.register_of[value].map(Place::Register).or(self.homes[value]).expect("a value is read before it is made")
     }
 
     /// Where the value is, if that is memory which an instruction can read directly.

@@ -78,11 +78,7 @@ impl Emitter {
 
     /// Moves on to the next step, and jumps back to `top` while steps remain.
     pub fn repeat_from(&mut self, top: usize, inputs_per_step: usize) {
-        self.push(Instruction::with2(
-            Code::Add_rm64_imm32,
-            INPUTS,
-            (inputs_per_step * size_of::<f64>()) as i32,
-        ));
+        self.push(Instruction::with2(Code::Add_rm64_imm32, INPUTS, (inputs_per_step * size_of::<f64>()) as i32));
         self.push(Instruction::with2(Code::Add_r64_rm64, OUTPUTS, OUTPUT_STRIDE_BYTES));
         self.push(Instruction::with1(Code::Dec_rm64, STEPS_LEFT));
         self.push(Instruction::with_branch(Code::Jne_rel32_64, top as u64));
@@ -114,11 +110,8 @@ impl Emitter {
         use Code::*;
         const ROUND_DOWN_QUIETLY: u32 = 0b1001;
         let (to, first) = (self.vector(result), self.vector(a));
-        let binary = |avx2, avx512| {
-            with_place!(self, b, |b| Instruction::with3(self.pick(avx2, avx512), to, first, b))
-        };
-        let immediate =
-            |avx2, avx512, value: u32| Instruction::with3(self.pick(avx2, avx512), to, first, value);
+        let binary = |avx2, avx512| with_place!(self, b, |b| Instruction::with3(self.pick(avx2, avx512), to, first, b));
+        let immediate = |avx2, avx512, value: u32| Instruction::with3(self.pick(avx2, avx512), to, first, value);
         let shift_left = |bits| immediate(VEX_Vpsllq_ymm_ymm_imm8, EVEX_Vpsllq_zmm_k1z_zmmm512b64_imm8, bits);
         let instruction = match op {
             Op::Add => binary(VEX_Vaddpd_ymm_ymm_ymmm256, EVEX_Vaddpd_zmm_k1z_zmm_zmmm512b64_er),
@@ -130,11 +123,9 @@ impl Emitter {
             Op::And | Op::BitAnd => binary(VEX_Vandpd_ymm_ymm_ymmm256, EVEX_Vandpd_zmm_k1z_zmm_zmmm512b64),
             Op::Or | Op::BitOr => binary(VEX_Vorpd_ymm_ymm_ymmm256, EVEX_Vorpd_zmm_k1z_zmm_zmmm512b64),
             Op::Xor | Op::BitXor => binary(VEX_Vxorpd_ymm_ymm_ymmm256, EVEX_Vxorpd_zmm_k1z_zmm_zmmm512b64),
-            Op::Sqrt => Instruction::with2(
-                self.pick(VEX_Vsqrtpd_ymm_ymmm256, EVEX_Vsqrtpd_zmm_k1z_zmmm512b64_er),
-                to,
-                first,
-            ),
+            Op::Sqrt => {
+                Instruction::with2(self.pick(VEX_Vsqrtpd_ymm_ymmm256, EVEX_Vsqrtpd_zmm_k1z_zmmm512b64_er), to, first)
+            }
             Op::Floor => immediate(
                 VEX_Vroundpd_ymm_ymmm256_imm8,
                 EVEX_Vrndscalepd_zmm_k1z_zmmm512b64_imm8_sae,
@@ -159,8 +150,7 @@ impl Emitter {
 
     /// AVX-512 compares into a mask register. Widening that again spares a second kind of allocation.
     fn compare(&mut self, predicate: u32, to: X86, a: X86, b: Place) {
-        let code =
-            self.pick(Code::VEX_Vcmppd_ymm_ymm_ymmm256_imm8, Code::EVEX_Vcmppd_kr_k1_zmm_zmmm512b64_imm8_sae);
+        let code = self.pick(Code::VEX_Vcmppd_ymm_ymm_ymmm256_imm8, Code::EVEX_Vcmppd_kr_k1_zmm_zmmm512b64_imm8_sae);
         let truth = self.pick(to, X86::K1);
         self.push(with_place!(self, b, |b| Instruction::with4(code, truth, a, b, predicate)));
         if self.is_avx512 {
@@ -179,9 +169,7 @@ impl Emitter {
             }));
         } else {
             let code = Code::VEX_Vblendvpd_ymm_ymm_ymmm256_ymm;
-            self.push(with_place!(self, if_true, |if_true| Instruction::with4(
-                code, to, if_false, if_true, truth
-            )));
+            self.push(with_place!(self, if_true, |if_true| Instruction::with4(code, to, if_false, if_true, truth)));
         }
     }
 
@@ -232,8 +220,7 @@ impl Emitter {
     }
 
     fn push(&mut self, instruction: Result<Instruction, IcedError>) {
-        let length =
-            instruction.and_then(|instruction| self.encoder.encode(&instruction, self.position as u64));
+        let length = instruction.and_then(|instruction| self.encoder.encode(&instruction, self.position as u64));
         self.position += length.expect("the emitter makes only instructions that exist");
     }
 }

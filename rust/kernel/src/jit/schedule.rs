@@ -58,8 +58,7 @@ impl Schedule {
         // Passing a state through memory delays the next step, which shows when nothing else can run.
         let keeps_states = vectors * shape.states <= registers / 3;
         let states = (0..vectors).flat_map(|vector| (0..shape.states).map(move |state| (state, vector)));
-        let resident =
-            states.filter(|_| keeps_states).map(|(s, v)| in_batch(shape.parameters + s, v)).collect();
+        let resident = states.filter(|_| keeps_states).map(|(s, v)| in_batch(shape.parameters + s, v)).collect();
         let state_home = |state: usize, vector: usize| match keeps_states {
             true => Place::Register(vector * shape.states + state),
             false => in_batch(shape.parameters + state, vector),
@@ -91,9 +90,7 @@ impl Schedule {
         let mut setup = Section { tasks: Vec::new(), homes: homes.clone() };
         let mut hoisted = 0;
         for (id, vector) in program.setup.iter().flat_map(|&id| copies(id).map(move |vector| (id, vector))) {
-            setup
-                .tasks
-                .extend([compute(id, vector), Task::Store(Place::Scratch(hoisted), value(id, vector))]);
+            setup.tasks.extend([compute(id, vector), Task::Store(Place::Scratch(hoisted), value(id, vector))]);
             homes[value(id, vector)] = Some(Place::Scratch(hoisted));
             hoisted += 1;
         }

@@ -44,9 +44,7 @@ const REFERENCES: [(Op, Reference, f64); 28] = [
 ];
 
 fn check_on(pairs: &[[f64; 2]]) {
-    for (backend, (op, reference, ulps)) in
-        Backend::available().flat_map(|b| REFERENCES.map(|case| (b, case)))
-    {
+    for (backend, (op, reference, ulps)) in Backend::available().flat_map(|b| REFERENCES.map(|case| (b, case))) {
         let rows: Vec<_> = pairs.iter().map(|pair| pair[..op.arity()].to_vec()).collect();
         for (&[a, b], results) in pairs.iter().zip(run(&applying(op), backend, &rows, &[], 1)) {
             let (found, expected) = (results[0], reference(a, b));
@@ -68,8 +66,7 @@ fn special_values_match_the_c_library() {
 #[test]
 fn values_of_every_size_match_the_c_library() {
     let mut rng = seeded(0);
-    let mut draw =
-        |decades: f64| rng.random_range(-1.0..1.0) * 10f64.powf(rng.random_range(-decades..=decades));
+    let mut draw = |decades: f64| rng.random_range(-1.0..1.0) * 10f64.powf(rng.random_range(-decades..=decades));
     for decades in [0.5, 3.0, 16.0, 300.0] {
         check_on(&(0..5000).map(|_| [draw(decades), draw(decades)]).collect::<Vec<_>>());
     }

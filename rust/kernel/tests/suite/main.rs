@@ -41,13 +41,7 @@ fn applying(op: Op) -> Recurrence {
 }
 
 /// Runs one lane for each row of `values`. Gives each lane's outputs at every step, then its last values.
-fn run(
-    recurrence: &Recurrence,
-    backend: Backend,
-    values: &[Vec<f64>],
-    inputs: &[f64],
-    steps: usize,
-) -> Vec<Vec<f64>> {
+fn run(recurrence: &Recurrence, backend: Backend, values: &[Vec<f64>], inputs: &[f64], steps: usize) -> Vec<Vec<f64>> {
     let kernel = Kernel::new(recurrence, backend);
     let (mut batch, mut trace) = (kernel.batch(values.len()), Trace::default());
     for (lane, row) in values.iter().enumerate() {

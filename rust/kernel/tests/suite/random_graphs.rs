@@ -39,11 +39,7 @@ fn as_recurrence(function: &Function, shape: Shape) -> Recurrence {
 }
 
 fn random_shape(rng: &mut ChaCha8Rng) -> Shape {
-    Shape {
-        parameters: rng.random_range(0..6),
-        states: rng.random_range(0..9),
-        inputs: rng.random_range(0..4),
-    }
+    Shape { parameters: rng.random_range(0..6), states: rng.random_range(0..9), inputs: rng.random_range(0..4) }
 }
 
 fn bits(lanes: &[Vec<f64>]) -> Vec<u64> {
@@ -85,8 +81,7 @@ fn the_passes_keep_the_value() {
         let function = random_function(rng, shape, &ops, 25);
         let point: Vec<f64> = (0..shape.arity()).map(|_| rng.random_range(0.5..2.0)).collect();
         let graph = freerun_kernel::Graph::default();
-        let folded =
-            function.call(&graph, &point.iter().map(|&value| graph.number(value)).collect::<Vec<_>>());
+        let folded = function.call(&graph, &point.iter().map(|&value| graph.number(value)).collect::<Vec<_>>());
         let (values, inputs) = point.split_at(shape.values());
         let found = run(&as_recurrence(&function, shape), Backend::fastest(), &[values.to_vec()], inputs, 1);
         for (found, expected) in found[0].iter().zip(&folded[shape.states..]) {

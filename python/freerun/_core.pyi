@@ -1,0 +1,116 @@
+"""The Rust extension. It is private, and trusts the Python package to have checked its arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, final
+
+from ._arrays import Array
+
+__all__ = [
+    "Equations",
+    "Problem",
+    "Run",
+    "Search",
+    "System",
+    "__version__",
+    "backends",
+    "integrators",
+    "point_at",
+    "values_at",
+]
+
+__version__: str
+
+_Range: TypeAlias = tuple[float, float, bool]
+"""Low, high, and whether the scale is logarithmic."""
+_Slopes: TypeAlias = tuple[str, float]
+"""One of "tangents", "forward" and "central", and the width of a difference."""
+
+def backends() -> list[str]: ...
+def integrators() -> list[str]: ...
+def values_at(ranges: Sequence[_Range], points: Array) -> Array:
+    """The values at rows of the unit box, end to end."""
+
+def point_at(ranges: Sequence[_Range], values: Sequence[float]) -> list[float]: ...
+
+@final
+class Equations:
+    def __new__(
+        cls,
+        shape: tuple[int, int, int],
+        listing: Sequence[tuple[str, Any]],
+        updates: Sequence[int],
+        outputs: Sequence[int],
+        limits: Sequence[tuple[float, float]],
+    ) -> Equations:
+        """`shape` counts the parameters, states and inputs, which a "variable" node numbers in that order."""
+    @property
+    def switches(self) -> bool:
+        """Whether a result can jump as a parameter or state moves."""
+
+@final
+class System:
+    def __new__(cls, equations: Equations, scheme: str, huber: Sequence[float] | None, backend: str) -> System: ...
+    def simulate(self, course: Any, values: Sequence[float]) -> tuple[Array, int | None]:
+        """The outputs, row after row, and the sample at which the run diverged."""
+
+@final
+class Problem:
+    def __new__(
+        cls,
+        system: System,
+        parts: Sequence[tuple[Any, Sequence[int | float]]],
+        axes: Sequence[_Range | None],
+        threads: int | None,
+    ) -> Problem:
+        """A part is a course, and for each parameter and state an axis (an int) or a value (a float)."""
+    @property
+    def dimensions(self) -> int: ...
+    def costs(self, points: Array) -> Array: ...
+    def linearize(self, point: Sequence[float], slopes: _Slopes) -> tuple[Array, Array]:
+        """J' r, and J' J row after row."""
+    def descend(self, starts: Array, slopes: _Slopes, iterations: int, tolerance: float) -> tuple[Array, Array, int]:
+        """The ends row after row, their costs, and how many evaluations they took."""
+
+@final
+class Run:
+    """Its arrays are flat."""
+
+    @property
+    def best_point(self) -> Array: ...
+    @property
+    def best_cost(self) -> float: ...
+    @property
+    def history(self) -> Array: ...
+    @property
+    def population(self) -> Array: ...
+    @property
+    def population_costs(self) -> Array: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def failures(self) -> int: ...
+    @property
+    def status(self) -> str: ...
+
+@final
+class Search:
+    def __new__(
+        cls,
+        method: str,
+        population: int,
+        bounds: tuple[Sequence[float], Sequence[float]],
+        stopping: str,
+        guesses: Array,
+        seed: int,
+        runs: int,
+    ) -> Search:
+        """`method` and `stopping` are the Rust structures, as JSON."""
+    @staticmethod
+    def from_bytes(stored: bytes) -> Search: ...
+    def to_bytes(self) -> bytes: ...
+    def advance(self, objective: Problem | Callable[[Array], Array], seconds: float) -> bool:
+        """Goes on for about that long, and says whether there is more to do."""
+    @property
+    def progress(self) -> tuple[float, float]:
+        """The share done, and the best cost."""
+    def runs(self) -> list[Run]: ...

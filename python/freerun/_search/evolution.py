@@ -1,0 +1,135 @@
+"""Running a population optimiser to its end."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array
+from .._errors import FreerunError
+from ..optimizers import Optimizer
+from .control import Control, Halted
+from .result import History, Result
+
+# The extension hands control back this often, for the progress bar and the checkpoint.
+_SECONDS_IN_SLICE = 0.1
+_MOST_NUMBERS = 10**8
+MOST_DIMENSIONS = 2000
+
+_ENDINGS = {
+    "converged": "converged after {}",
+    "stalled": "stalled after {}",
+    "generations": "ran its {}",
+    "evaluations": "used up its evaluations in {}",
+    "time": "ran out of time after {}",
+    "interrupted": "was interrupted after {}",
+}
+
+
+class Objective(NamedTuple):
+    cost: _core.Problem | Callable[[Array], Array]
+    lower: Array
+    upper: Array
+    guesses: Array
+    """Rows for the first population."""
+
+    def costs(self, points: Array) -> Array:
+        return self.cost.costs(points) if isinstance(self.cost, _core.Problem) else self.cost(points)
+
+
+def evolve(
+    objective: Objective, method: Optimizer, control: Control, seed: int, runs: int, budget: float, **stopping: float
+) -> list[Result]:
+    """Each run's result. `budget` is for each run, and `stopping` overrides the method's own rules.
+
+    On Ctrl-C it notes that in `control`, and returns what it has.
+    """
+    step, stored = control.next_step()
+    search = (
+        _resumed(stored[0], objective, control) if stored else _started(objective, method, seed, runs, budget, stopping)
+    )
+
+    def state() -> tuple[Array]:
+        return (np.frombuffer(search.to_bytes(), np.uint8),)
+
+    try:
+        while search.advance(objective.cost, min(_SECONDS_IN_SLICE, control.seconds_left)) and not control.halt:
+            control.progress.show(type(method).__name__, *search.progress)
+            control.keep(step, state, is_final=False)
+    except KeyboardInterrupt:
+        control.is_interrupted = True
+    except Halted:
+        pass
+    finally:
+        control.keep(step, state)
+    control.progress.show(type(method).__name__, *search.progress)
+    return [_result(run, type(method).__name__, control) for run in search.runs()]
+
+
+def reported(objective: Objective, method: Optimizer, control: Control) -> Result:
+    """The search that a user asks for by naming a method."""
+    return Result.of_runs(evolve(objective, method, control, control.seed, int(control.options.runs), control.budget))
+
+
+def _started(
+    objective: Objective, method: Optimizer, seed: int, runs: int, budget: float, overrides: dict[str, float]
+) -> _core.Search:
+    settings, dimensions = asdict(method), len(objective.lower)
+    size = settings.pop("population") or int(
+        max(min(method._usual_population(dimensions), budget // 4), method._least_population)
+    )
+    if size > budget:
+        raise FreerunError(f"max_evaluations leaves {budget} for each run, fewer than its first population of {size}.")
+    if size * dimensions * runs > _MOST_NUMBERS:
+        raise FreerunError(
+            f"{runs} run(s) of {size:,} members with {dimensions} unknowns hold more than {_MOST_NUMBERS:,} numbers. "
+            "Lower population or runs."
+        )
+    stopping: dict[str, float] = {"evaluations": int(budget)} if budget < math.inf else {}
+    if (generations := settings.pop("generations")) is None:
+        stopping = {"tolerance": 1e-9} | (stopping or method._usual_limits(dimensions))
+    else:
+        stopping["generations"] = generations
+    bounds = objective.lower.tolist(), objective.upper.tolist()
+    return _core.Search(
+        json.dumps({method._kind: settings}),
+        size,
+        bounds,
+        json.dumps(stopping | overrides),
+        objective.guesses,
+        seed,
+        runs,
+    )
+
+
+def _resumed(state: Array, objective: Objective, control: Control) -> _core.Search:
+    search = _core.Search.from_bytes(state.tobytes())
+    # No fingerprint can be taken of a Python function, but it can be asked for a cost that it gave before.
+    best = min(search.runs(), key=lambda run: run.best_cost)
+    if best.best_cost < math.inf and not math.isclose(
+        objective.costs(best.best_point[None])[0], best.best_cost, rel_tol=1e-6
+    ):
+        assert control.checkpoint
+        raise control.checkpoint.mismatch()
+    return search
+
+
+def _result(run: _core.Run, name: str, control: Control) -> Result:
+    history = History(*run.history.reshape(-1, 2).T)
+    status = (control.halt or "interrupted") if run.status == "running" else run.status
+    return Result(
+        x=run.best_point,
+        cost=run.best_cost,
+        status=status,
+        message=f"{name} " + _ENDINGS[status].format(f"{max(len(history.best) - 1, 0):,} generations"),
+        evaluations=run.evaluations,
+        failures=run.failures,
+        seed=control.seed,
+        history=history,
+        population=run.population.reshape(-1, len(run.best_point)),
+        population_costs=run.population_costs,
+    )
