@@ -167,7 +167,7 @@ class TestDefault:
         calls = []
 
         def interrupted(x):
-            if len(calls) == 400:
+            if len(calls) == 250:
                 calls.append(x)
                 raise KeyboardInterrupt
             return calls.append(x) or rastrigin(x)

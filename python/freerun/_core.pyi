@@ -46,12 +46,17 @@ class Equations:
     @property
     def switches(self) -> bool:
         """Whether a result can jump as a parameter or state moves."""
+    @property
+    def jumps(self) -> bool:
+        """Whether it can jump at all."""
 
 @final
 class System:
-    def __new__(cls, equations: Equations, scheme: str, huber: Sequence[float] | None, backend: str) -> System: ...
-    def simulate(self, course: Any, values: Sequence[float]) -> tuple[Array, int | None]:
-        """The outputs, row after row, and the sample at which the run diverged."""
+    def __new__(
+        cls, equations: Equations, scheme: str, huber: Sequence[float] | None, feedback: Any, backend: str
+    ) -> System: ...
+    def simulate(self, course: Any, values: Sequence[float]) -> tuple[Array, int | None, bool]:
+        """The outputs, row after row, the sample at which the run diverged, and whether it was stiff."""
 
 @final
 class Problem:

@@ -12,7 +12,7 @@ import numpy as np
 from . import _core
 from ._arrays import Array
 from ._data import Data, Ports, Records, as_records
-from ._errors import FreerunError, warn
+from ._errors import FreerunError, warn, whole_number
 from ._files import PathLike, write_atomically
 from ._score import Score, score_of
 from ._search import Result
@@ -53,6 +53,10 @@ class Model(ABC):
     def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun: ...
 
     @abstractmethod
+    def _predictions(self, record: Data, horizon: int) -> Array:
+        """Of shape (samples, outputs), and NaN where they fail."""
+
+    @abstractmethod
     def _describe(self) -> dict[str, Any]:
         """Everything about the model, as strict JSON."""
 
@@ -86,11 +90,21 @@ class Model(ABC):
             A row for each sample and a column for each output; one dimension for one output, unless `y`
             came as a column. A run that diverges warns of the sample, and is NaN from there on.
         """
-        runs = []
+        runs = [_shaped(self._checked_run(record, warmup, initial).outputs, record) for record in as_records(data)]
+        return runs[0] if isinstance(data, Data) else runs
+
+    def predict(self, data: Records, *, horizon: int = 1) -> Any:
+        """Each output, from the inputs so far and the measured outputs up to `horizon` samples before it.
+
+        The result is shaped as `simulate`'s is. Predictions flatter a model, so judge it by its free run.
+        """
+        horizon, runs = whole_number(horizon, "horizon", 1), []
         for record in as_records(data):
-            outputs = self._checked_run(record, warmup, initial).outputs
-            is_column = record.y is not None and record.y.shape[1:] == (1,)
-            runs.append(outputs[:, 0] if outputs.shape[1] == 1 and not is_column else outputs)
+            if record.y is None:
+                raise FreerunError("A prediction needs measured outputs. Give the Data a y, or call simulate.")
+            predicted = self._predictions(record, horizon)
+            self._warn_of_divergence(record, next(iter(np.flatnonzero(np.isnan(predicted).any(axis=1))), None))
+            runs.append(_shaped(predicted, record))
         return runs[0] if isinstance(data, Data) else runs
 
     def score(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Score:
@@ -107,9 +121,13 @@ class Model(ABC):
 
     def _checked_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
         run = self._free_run(record, warmup, initial)
-        if run.diverged_at is not None:
-            warn(f"The free run diverged at sample {run.diverged_at} (t = {record.t[run.diverged_at]:.6g}).")
+        self._warn_of_divergence(record, run.diverged_at)
         return run
+
+    @staticmethod
+    def _warn_of_divergence(record: Data, sample: int | None) -> None:
+        if sample is not None:
+            warn(f"The run diverged at sample {sample} (t = {record.t[sample]:.6g}).")
 
     def save(self, path: PathLike) -> None:
         """Writes the model as JSON, which `fr.load` reads back. An existing file is replaced atomically."""
@@ -122,6 +140,11 @@ class Model(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_json, (self._to_json(),), {"_search": self._search}
+
+
+def _shaped(outputs: Array, record: Data) -> Array:
+    is_column = record.y is not None and record.y.shape[1:] == (1,)
+    return outputs[:, 0] if outputs.shape[1] == 1 and not is_column else outputs
 
 
 def load(path: PathLike) -> Any:

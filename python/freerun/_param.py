@@ -20,6 +20,7 @@ class Param:
         guess: A value that the search tries first, beside its own.
         scale: "log" spreads the search evenly over ratios, and "linear" over differences. Left out, it
             is "log" where the ends have one sign and differ by a factor of 30 or more.
+        per_record: Whether each record has a value of its own, as it has for an initial state.
 
     >>> import freerun as fr
     >>> fr.Param(1e-15, 1e-6, guess=1e-12).is_log
@@ -30,10 +31,12 @@ class Param:
     high: float
     guess: float | None = None
     scale: Literal["linear", "log"] | None = None
+    per_record: bool = False
 
     def __post_init__(self) -> None:
         for name in ("low", "high") + (() if self.guess is None else ("guess",)):
             object.__setattr__(self, name, finite_number(getattr(self, name), name))
+        object.__setattr__(self, "per_record", bool(self.per_record))
         if not 0 < self.high - self.low < np.inf:
             raise FreerunError(f"The range ({self.low:g}, {self.high:g}) must rise. To fix a value, give one number.")
         if self.guess is not None and not self.low <= self.guess <= self.high:

@@ -58,6 +58,7 @@ class Control:
         """The evaluations that each run may use."""
         self.is_interrupted = False
         self._deadline = time.monotonic() + (options.time_limit or math.inf)
+        self.polish_deadline = self._deadline + max((options.time_limit or 0) / 2, 0.25)
         self._steps = 0
         self.checkpoint = None
         if options.checkpoint is not None:

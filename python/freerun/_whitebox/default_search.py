@@ -4,10 +4,12 @@ Each attempt's best is polished on the records themselves, so a sketch can cost 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from .._arrays import Array
 from .._search import Control, Halted, Minima, Result
 from .engine import Setup
 from .noise import NEGLIGIBLE_COST, could_be_noise, is_only_noise
@@ -35,11 +37,12 @@ class DefaultSearch:
         self._swarm = Swarm(self._sketch, setup, self._random, control, self._minima)
         self.best = Estimate(task.point({}), math.inf, setup)
 
-    def run(self) -> tuple[Estimate, Result]:
+    def run(self, advice: Callable[[], Array] | None = None, attempts: int | None = None) -> tuple[Estimate, Result]:
+        """If the first attempt fits poorly, `advice` is asked for a point to try."""
         minima = self._minima
         try:
-            for size in _SWARM_SIZES:
-                estimate, verdict = self._attempt(size)
+            for size in _SWARM_SIZES[:attempts]:
+                estimate, verdict = self._attempt(size, None if minima.round_count else advice)
                 minima.add_round(estimate.point[None], np.array([estimate.cost]))
                 if verdict:
                     return self.best, replace(minima.result("converged"), message=verdict)
@@ -58,7 +61,7 @@ class DefaultSearch:
             self._keep_unfinished_attempt()
         return self.best, minima.result(status)
 
-    def _attempt(self, size: int) -> tuple[Estimate, str | None]:
+    def _attempt(self, size: int, advice: Callable[[], Array] | None) -> tuple[Estimate, str | None]:
         """Also gives the reason, if there is one, why no other attempt is needed."""
         task, sketch, attempt = self._task, self._sketch, self._minima.round_count
         setup = replace(self._swarm.setup, holds=self.best.setup.holds)
@@ -77,6 +80,8 @@ class DefaultSearch:
         first_cost, first_hits, starts = swarm.best_cost, swarm.hits, len(swarm.costs)
         is_plain = not attempt and first_hits >= max(starts / 3, 8) and first_cost < _POOR_COST
         swarm.breed(patience=2 if is_plain else 3)
+        if advice and swarm.best_cost > _POOR_COST:
+            swarm.scatter(1, 1, guesses=advice()[None, : len(sketch.unknowns)])
 
         estimate = self._polish()
         if self._leaves_only_noise(estimate):

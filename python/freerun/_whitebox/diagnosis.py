@@ -5,6 +5,7 @@ import numpy as np
 from .._arrays import Array
 from .polish import Estimate, trusted_slopes
 from .robust import robust_spread
+from .specification import is_users
 from .task import Task
 
 
@@ -23,12 +24,12 @@ def unidentifiable(task: Task, estimate: Estimate) -> list[list[str]]:
     entangled = axes[(directions[:, strengths < 1e-11] ** 2).sum(axis=1) > 1e-4]
     groups += [list(entangled)] if len(entangled) else []
     named = dict.fromkeys(tuple(dict.fromkeys(task.unknowns[axis] for axis in group)) for group in groups)
-    return [list(names) for names in named]
+    return [kept for names in named if (kept := [*filter(is_users, names)]) and len(kept) >= min(len(names), 2)]
 
 
 def on_bounds(task: Task, point: Array) -> list[str]:
     pressed = np.flatnonzero(np.minimum(point, 1 - point) < 1e-7)
-    return list(dict.fromkeys(task.unknowns[axis] for axis in pressed))
+    return [*filter(is_users, dict.fromkeys(task.unknowns[axis] for axis in pressed))]
 
 
 def wild_samples(task: Task, outputs: Array) -> str | None:

@@ -13,8 +13,6 @@ from .domains import implied_limits
 from .experiment import Experiment
 from .specification import MOST_SUBSTEPS, Specification
 
-DEFAULT_INTEGRATOR = "rk4"
-
 
 @dataclass(frozen=True)
 class Setup:
@@ -28,6 +26,8 @@ class Setup:
     """How many periods a periodic record is run through, to settle, before the one that counts."""
     huber: tuple[float, ...] | None = None
     """Each output's threshold, if the loss is Huber's."""
+    integrator: str = "automatic"
+    """For a model that names none. "automatic" is RK4, or the stiff step for each run that needs it."""
 
 
 class Course(NamedTuple):
@@ -35,7 +35,8 @@ class Course(NamedTuple):
 
     samples: int
     times: Array | float
-    inputs: list[tuple[Array, str]]
+    inputs: list[tuple[Array, str, int | float | None]]
+    """Each with its hold, and its delay: a parameter's number, a time, or None."""
     targets: list[tuple[Array, Array]]
     periodic: bool
     substeps: int
@@ -46,13 +47,15 @@ class Course(NamedTuple):
 class Run(NamedTuple):
     outputs: Array
     diverged_at: int | None
+    was_stiff: bool = False
 
 
 class Engine:
     """Fixed parameters are compiled in as constants, so a kernel's values are the free ones, then the states."""
 
-    def __init__(self, spec: Specification) -> None:
-        self.spec = spec
+    def __init__(self, spec: Specification, feedback: Any = None) -> None:
+        """`feedback` is for the models that `tracking` derives."""
+        self.spec, self.feedback = spec, feedback
         self.variables = [name for name in spec.params if name in spec.free] + list(spec.states)
         self._uses_time = any(kind == "time" for kind, _ in spec.nodes)
         self._systems: dict[Any, _core.System] = {}
@@ -64,15 +67,22 @@ class Engine:
         listing = [leaves[node] if isinstance(node[1], str) else node for node in spec.nodes]
         shape = len(self.variables) - len(spec.states), len(spec.states), len(order) - len(self.variables)
         outputs = [place for _, place in spec.outputs]
-        self._equations = _core.Equations(shape, listing, spec.updates, outputs, implied_limits(spec))
-        self.switches = self._equations.switches
+        limits = implied_limits(spec)
+        self.has_limits = any(math.isfinite(end) for ends in limits for end in ends)
+        self._equations = _core.Equations(shape, listing, spec.updates, outputs, limits)
+        self.switches, self.jumps = self._equations.switches, self._equations.jumps
+        delays = [spec.delays.get(name) for name in spec.inputs]
+        self._delays = [
+            name and (self.variables.index(name) if name in spec.free else spec.params[name]) for name in delays
+        ]
+        self.estimated_delays = [channel for channel, name in enumerate(delays) if name in spec.free]
 
     def system(self, setup: Setup) -> _core.System:
-        key = self.spec.integrator or DEFAULT_INTEGRATOR, setup.huber, backend()
+        key = self.spec.integrator or setup.integrator, setup.huber, backend()
         if key not in self._systems:
             # Each robust fit brings thresholds of its own, which nothing will ask for again.
             self._systems = {known: system for known, system in self._systems.items() if known[1] is None}
-            self._systems[key] = system = _core.System(self._equations, *key)
+            self._systems[key] = system = _core.System(self._equations, key[0], key[1], self.feedback, key[2])
             return system
         return self._systems[key]
 
@@ -83,10 +93,10 @@ class Engine:
 
     def course(self, experiment: Experiment, setup: Setup, targets: Sequence[tuple[Array, Array]] = ()) -> Course:
         clock, is_discrete = experiment.clock, self.spec.is_discrete
-        holds = [stated or found for stated, found in zip(experiment.holds, setup.holds, strict=True)]
-        inputs = list(zip(experiment.inputs, holds, strict=True))
+        holds = [stated or setup.holds[channel] for channel, stated in enumerate(experiment.holds)]
+        inputs: list[Any] = list(zip(experiment.inputs, holds, self._delays, strict=True))
         if self._uses_time:
-            inputs.append((clock.times, "zoh" if is_discrete else "clock"))
+            inputs.append((clock.times, "zoh" if is_discrete else "clock", None))
         return Course(
             samples=len(experiment),
             times=(clock.dt or 1.0) if clock.dt or clock.stamps is None or is_discrete else clock.stamps,
@@ -101,5 +111,5 @@ class Engine:
     def run(self, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
         """One free run. `values` has every free parameter and initial state."""
         course = self.course(experiment, setup)
-        outputs, diverged_at = self.system(setup).simulate(course, [values[name] for name in self.variables])
-        return Run(outputs.reshape(len(experiment), -1), diverged_at)
+        outputs, *ending = self.system(setup).simulate(course, [values[name] for name in self.variables])
+        return Run(outputs.reshape(len(experiment), -1), *ending)

@@ -14,7 +14,9 @@ Equations: TypeAlias = Callable[[Any, Any, Any], Any]
 """`(x, u, p) -> {name: value}`"""
 
 
-def traced(spec: Specification, equations: Equations, outputs: Sequence[str] | Equations | None) -> Specification:
+def traced(
+    spec: Specification, equations: Equations, outputs: Sequence[str] | Equations | None, hidden: Equations | None
+) -> Specification:
     """`spec`, with its nodes filled in."""
     listing = Listing()
     x = Variables(listing, "state", list(spec.states))
@@ -45,6 +47,10 @@ def traced(spec: Specification, equations: Equations, outputs: Sequence[str] | E
             f"outputs must be state names, or a function that returns a dict of name to value, not {observed!r}."
         )
 
+    unfitted = _call(hidden, arguments) if callable(hidden) else {} if hidden is None else hidden
+    if not isinstance(unfitted, Mapping) or set(as_names(unfitted, "hidden")) & spec.states.keys():
+        raise FreerunError("hidden must be a function that returns a dict of name to value, with no state's name.")
+
     def place(name: str, value: Any) -> int:
         try:
             return Traced.of(value, listing).place
@@ -52,8 +58,10 @@ def traced(spec: Specification, equations: Equations, outputs: Sequence[str] | E
             raise FreerunError(f"The value returned for {name!r} cannot be used. {error}") from None
 
     update_places = tuple(place(name, updates[name]) for name in spec.states)
-    output_places = tuple((name, place(name, value)) for name, value in observed.items())
-    return replace(spec, nodes=tuple(listing.nodes), updates=update_places, outputs=output_places)
+    output_places, hidden_places = (
+        tuple((name, place(name, value)) for name, value in group.items()) for group in (observed, unfitted)
+    )
+    return replace(spec, nodes=tuple(listing.nodes), updates=update_places, outputs=output_places, hidden=hidden_places)
 
 
 def _call(function: Equations, arguments: tuple[Variables, Variables, Variables]) -> Any:

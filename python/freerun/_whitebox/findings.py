@@ -22,6 +22,8 @@ class Report:
     rmse: dict[str, float]
     """Each output's free-run error on the training records, from the initial states found for them."""
     nmse: dict[str, float]
+    criterion: str
+    """Either "free_run", or "one_step" if the errors above are those of predictions one sample ahead."""
     loss: str
     status: str
     search: str
@@ -39,9 +41,9 @@ class Report:
 @dataclass(frozen=True)
 class Findings:
     params: dict[str, float]
-    """The estimated parameters."""
+    """The estimated parameters that the records share."""
     initial: list[dict[str, float]]
-    """Each record's estimated initial states."""
+    """Each record's estimated initial states, and its own parameters."""
     holds: tuple[str, ...]
     step: float | None
     periods: int

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from .._arrays import Array
 from .._errors import FreerunError, warn
 from .._score import score_of
 from .._search import Control, Result
 from .._search.evolution import MOST_DIMENSIONS
-from . import diagnosis
+from . import chaos, diagnosis, tracking
 from .default_search import DefaultSearch
 from .engine import Setup
 from .experiment import Experiment
@@ -18,27 +20,63 @@ from .findings import Report
 from .named_search import search_with
 from .polish import Estimate
 from .robust import huber_thresholds, medians
+from .specification import is_users
 from .task import Task
 
 
-def fit(task: Task, control: Control, loss: str, polish: bool) -> tuple[Estimate, Result, Report | None]:
+class Outcome(NamedTuple):
+    task: Task
+    """The one that was solved, which for the one-step criterion has the filter's gain among its unknowns."""
+    estimate: Estimate
+    result: Result
+
+
+class _Untrackable(Exception):
+    """No free run can follow the records. The argument is the one-step fit."""
+
+
+def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -> tuple[Outcome, Report | None]:
     """There is no report after Ctrl-C, and the estimate's cost is infinite if nothing had been found by then."""
     _check_there_is_something_to_learn(task)
-    open_holds = [] if task.engine.spec.is_discrete else _unstated_holds(task.experiments)
+    open_holds = _open_holds(task)
     setup = Setup(_likely_holds(task.experiments))
     if loss == "huber":
         setup = replace(setup, huber=huber_thresholds(0.2 * (task.measured - medians(task.measured)), task.variances))
+    task = tracking.one_step_task(task) if criterion == "one_step" else task
 
-    if method := control.options.method:
-        estimate, result = search_with(method, task, setup, open_holds, control, polish)
-    else:
-        runs = [DefaultSearch(task, setup, open_holds, control, 0).run()]
+    def advice() -> Array:
+        """A filter smooths the cost, so its estimate is a good start even where a free run can be fitted."""
+        filtered = tracking.one_step_task(task)
+        estimate, result = DefaultSearch(filtered, setup, open_holds, control, 0).run(attempts=3)
+        point = tracking.without_gain(estimate.point, filtered)
+        if chaos.explains_everything(filtered, estimate) and chaos.defies_free_runs(
+            task, point, estimate.accurate_setup
+        ):
+            raise _Untrackable(Outcome(filtered, estimate, result))
+        return point
+
+    def search_by_default() -> Outcome:
+        may_filter = (
+            criterion == "auto" and control.budget == math.inf and 0 < len(task.engine.spec.states) <= chaos.MOST_STATES
+        )
+        runs = [DefaultSearch(task, setup, open_holds, control, 0).run(advice if may_filter else None)]
         while len(runs) < control.options.runs and not control.halt:
             runs.append(DefaultSearch(task, setup, open_holds, control, len(runs)).run())
-        estimate = min((estimate for estimate, _ in runs), key=lambda estimate: estimate.cost)
-        result = Result.of_runs([result for _, result in runs])
-    report = None if control.is_interrupted else _report(task, estimate, result, loss)
-    return estimate, result.mapped(task.unknowns_at), report
+        best = min((estimate for estimate, _ in runs), key=lambda estimate: estimate.cost)
+        return Outcome(task, best, Result.of_runs([result for _, result in runs]))
+
+    try:
+        method = control.options.method
+        outcome = (
+            Outcome(task, *search_with(method, task, setup, open_holds, control, polish))
+            if method
+            else search_by_default()
+        )
+    except _Untrackable as untrackable:
+        outcome = untrackable.args[0]
+    solved = outcome.task
+    result = outcome.result.mapped(lambda points: tracking.without_gain(solved.unknowns_at(points), solved))
+    return outcome._replace(result=result), None if control.is_interrupted else _report(*outcome, loss)
 
 
 def _report(task: Task, estimate: Estimate, result: Result, loss: str) -> Report:
@@ -57,6 +95,7 @@ def _report(task: Task, estimate: Estimate, result: Result, loss: str) -> Report
         samples=len(outputs),
         rmse={name: score.rmse for name, score in scores.items()},
         nmse={name: score.nmse for name, score in scores.items()},
+        criterion="free_run" if task.engine.feedback is None else "one_step",
         loss=loss,
         status=result.status,
         search=result.message,
@@ -87,7 +126,7 @@ def _all_diverged(task: Task, estimate: Estimate) -> FreerunError:
     ends = [
         run.diverged_at for run in task.runs(estimate.point, estimate.accurate_setup) if run.diverged_at is not None
     ]
-    shown = ", ".join(f"{name}={values[name]:.4g}" for name in dict.fromkeys(task.unknowns))
+    shown = ", ".join(f"{name}={values[name]:.4g}" for name in dict.fromkeys(task.unknowns) if is_users(name))
     return FreerunError(
         f"No candidate got through the data. The first ({shown}) "
         + (f"diverged at sample {ends[0]}" if ends else "grew too large to score")
@@ -96,12 +135,13 @@ def _all_diverged(task: Task, estimate: Estimate) -> FreerunError:
     )
 
 
-def _unstated_holds(experiments: Sequence[Experiment]) -> list[int]:
-    """The inputs whose hold is both left open and able to matter."""
+def _open_holds(task: Task) -> list[int]:
+    """The inputs whose hold is left open and able to matter. A delay would trade off against it."""
     return [
         channel
-        for channel in range(len(experiments[0].inputs))
-        if any(e.holds[channel] is None and np.ptp(e.inputs[channel]) > 0 for e in experiments)
+        for channel in range(0 if task.engine.spec.is_discrete else len(task.engine.spec.inputs))
+        if channel not in task.engine.estimated_delays
+        and any(e.holds[channel] is None and np.ptp(e.inputs[channel]) > 0 for e in task.experiments)
     ]
 
 

@@ -1,6 +1,6 @@
 """`ODE` and `Discrete`, and the calls that they share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -28,6 +28,7 @@ from .stepping import accurate_costs, accurate_run
 from .summary import summary
 from .task import Task
 from .timing import discrete_interval, timed_for_ode
+from .tracking import predictions, spread_of_run
 from .training import training_variances, with_weights
 
 
@@ -62,6 +63,12 @@ class StateSpace(Model):
         return [{n: v for n, v in own.items() if n in self._spec.states} for own in self._values]
 
     @property
+    def per_record(self) -> list[dict[str, float]]:
+        """For each training record, the parameters that have `per_record=True`. `params` shows the first's."""
+        names = [name for name in self._spec.local if name in self._spec.params]
+        return [{name: own[name] for name in names if name in own} for own in self._values]
+
+    @property
     def hold(self) -> dict[str, str]:
         """Each input's hold, as it is used on records that state none."""
         return dict(zip(self.inputs, self._setup.holds, strict=True))
@@ -78,6 +85,7 @@ class StateSpace(Model):
         seed: int | None = None,
         method: Optimizer | None = None,
         polish: bool = True,
+        criterion: Literal["auto", "free_run", "one_step"] = "auto",
         loss: Literal["squares", "huber"] = "squares",
         weights: Any = None,
         runs: int = 1,
@@ -94,13 +102,16 @@ class StateSpace(Model):
             seed: One seed gives one result, on any number of threads. Left out, one is drawn and reported.
             method: An optimiser from `fr.optimizers`, in place of the default search.
             polish: Whether to follow `method` with Gauss-Newton steps. The default search is made of them.
+            criterion: The error to minimise. "one_step" is that of `predict`, for integrating, closed-loop,
+                unstable and chaotic records. "auto" is the free run's, unless the default search finds that
+                the system is unstable or chaotic.
             loss: "huber" counts large errors by their size, not their square, which resists wild samples.
             weights: What each sample's squared error counts for, shaped like `y` or with one value a row.
                 For a list of records, a list of those.
             runs: How many independent searches to make. The best gives the model, and `search.runs` has each.
             max_evaluations: The most free runs to search with, shared equally among the runs.
             time_limit: Seconds after which to stop searching. The result then depends on the machine.
-                Under either limit, the best so far is still polished and checked.
+                Under either limit the best so far is then polished, in about half as long again.
             checkpoint: A file to keep the search's progress in. The same call later resumes from it.
             threads: How many to use. Left out, every core.
             progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
@@ -110,6 +121,8 @@ class StateSpace(Model):
         """
         if loss not in ("squares", "huber"):
             raise unknown_name("loss", loss, ["squares", "huber"])
+        if criterion not in ("auto", "free_run", "one_step"):
+            raise unknown_name("criterion", criterion, ["auto", "free_run", "one_step"])
         options = Options(method, seed, runs, max_evaluations, time_limit, checkpoint, progress)
         records = as_records(data)
         inputs = self._input_ports.remembering(records[0]._inputs)
@@ -118,18 +131,18 @@ class StateSpace(Model):
         if weights is not None:
             experiments = with_weights(experiments, records, outputs, [weights] if isinstance(data, Data) else weights)
         variances = training_variances(experiments, self.outputs, is_robust=loss == "huber")
-        task = Task(self._engine, experiments, variances, threads=as_threads(threads))
 
         def identity() -> Iterator[bytes]:
-            yield repr((self._spec, loss, polish)).encode()
+            yield repr((self._spec, criterion, loss, polish)).encode()
             yield from (part for experiment in experiments for part in experiment.content())
 
         with Control(options, identity) as control:
-            estimate, search, report = fitting.fit(task, control, loss, polish)
-        values, setup = task.values(estimate.point), estimate.accurate_setup
+            task = Task(self._engine, experiments, variances, {}, as_threads(threads), control.polish_deadline)
+            (solved, estimate, search), report = fitting.fit(task, control, criterion, loss, polish)
+        values, setup = solved.values(estimate.point), estimate.accurate_setup
         findings = Findings(
             params={name: values[0][name] for name in task.params},
-            initial=[{name: own[name] for name in task.states} for own in values],
+            initial=[{name: own[name] for name in task.local} for own in values],
             holds=setup.holds,
             step=setup.step,
             periods=setup.periods,
@@ -164,6 +177,17 @@ class StateSpace(Model):
             task = Task(self._engine, experiments, training_variances(experiments, self.outputs), threads=key[1])
             self._cost_task = cached = key, task
         return accurate_costs(cached[1], self._setup, rows)
+
+    def states(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Any:
+        """Every state and `hidden` signal in `simulate`'s free run, as a dict by name; for a list, a list of them."""
+        signals = [*self._spec.state_places, *self._spec.hidden]
+        engine, runs = Engine(self._spec.observing(signals)), []
+        for record in as_records(data):
+            experiment, values, _ = self._start(record, warmup, initial)
+            run = accurate_run(engine, experiment, self._setup, values)
+            self._warn_of_divergence(record, run.diverged_at)
+            runs.append(dict(zip(engine.spec.output_names, run.outputs.T, strict=True)))
+        return runs[0] if isinstance(data, Data) else runs
 
     def with_params(self, /, **values: ValueLike) -> Self:
         """A copy with other values for some parameters or initial states. A number fixes one; a range frees it."""
@@ -226,32 +250,52 @@ class StateSpace(Model):
         intervals = {experiment.clock.dt for experiment in experiments}
         return experiments, intervals.pop() if len(intervals) == 1 else None
 
-    def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
-        spec, values = self._spec, self._values[0]
+    def _experiment(self, record: Data, is_measured: bool) -> Experiment:
+        experiment = Experiment.of(record, self._input_ports, self._output_ports if is_measured else None)
+        if self._spec.is_discrete:
+            discrete_interval(experiment, self._dt)
+            return experiment
+        return timed_for_ode(experiment, self._dt)
+
+    def _require(self, values: Container[str]) -> None:
+        if missing := [name for name in self._spec.free if name not in values]:
+            raise FreerunError(f"The model has no value yet for {missing}. Call fit, or set them with with_params.")
+
+    def _start(
+        self, record: Data, warmup: int | None, initial: Mapping[str, float] | None
+    ) -> tuple[Experiment, dict[str, float], int]:
+        """The values to run a record with, and the warm-up that they took."""
         given = self._checked_initial(initial)
-        open_states = [name for name in spec.states if name in spec.free and name not in given]
+        values = self._values[0] | given
+        unknown = [name for name in self._spec.local if name not in given]
         if warmup is None:
-            warmup = min(warm.DEFAULT_WARMUP, len(record) // 4) if open_states and not record.periodic else 0
+            warmup = min(warm.DEFAULT_WARMUP, len(record) // 4) if unknown and not record.periodic else 0
         warmup = whole_number(warmup, "warmup", 0, len(record))
 
-        can_warm = warmup and open_states and record.y is not None and not record.periodic
-        experiment = Experiment.of(record, self._input_ports, self._output_ports if can_warm else None)
-        if spec.is_discrete:
-            discrete_interval(experiment, self._dt)
-        else:
-            experiment = timed_for_ode(experiment, self._dt)
-        window = experiment[:warmup] if can_warm else None
-        window = window if window and window.shares().any() else None
-
-        if missing := [
-            name for name in spec.free if name not in values | given and not (window and name in open_states)
-        ]:
-            raise FreerunError(f"The model has no value yet for {missing}. Call fit, or set them with with_params.")
-        if window:
-            known = {name: value for name, value in values.items() if name not in open_states} | given
+        can_warm = bool(warmup and unknown and record.y is not None and not record.periodic)
+        experiment = self._experiment(record, can_warm)
+        if can_warm and (window := experiment[:warmup]).shares().any():
+            self._require([*values, *unknown])
+            known = {name: value for name, value in values.items() if name not in unknown}
             variances = self._findings.variances if self._findings else None
             values = warm.initial_states(self._engine, window, self._setup, known, values, variances)
-        return FreeRun(*accurate_run(self._engine, experiment, self._setup, values | given), warmup)
+        self._require(values)
+        return experiment, values, warmup
+
+    def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
+        experiment, values, warmup = self._start(record, warmup, initial)
+        run = accurate_run(self._engine, experiment, self._setup, values)
+        return FreeRun(run.outputs, run.diverged_at, warmup)
+
+    def _predictions(self, record: Data, horizon: int) -> Array:
+        experiment, ranges = self._experiment(record, True), self._spec.free
+        middles = {name: (r.low + r.high) / 2 for name, r in ranges.items() if name in self._spec.states}
+        self._require(values := middles | self._values[0])
+        # Without a fit, a free run says how large the outputs are. The measurements may not, being later.
+        variances = (
+            self._findings.variances if self._findings else spread_of_run(self._engine, experiment, self._setup, values)
+        )
+        return predictions(self._spec, experiment, self._setup, values, np.array(variances), horizon)
 
     def _checked_initial(self, initial: Mapping[str, float] | None) -> dict[str, float]:
         if initial is None:
@@ -286,8 +330,11 @@ class ODE(StateSpace):
         inputs: The inputs' names.
         outputs: The names of the measured states, or a function `(x, u, p) -> {name: value}`. Left out,
             every state is an output.
+        hidden: A function `(x, u, p) -> {name: value}` of further signals, for `states` to give back.
+        delays: For any input that reaches the system late, the name of the parameter that is its delay.
         limits: `(low, high)` for any state that is held within a range, with None for no limit.
-        integrator: "euler", "heun", "rk3", "rk4" or "rk5". Left out, it is chosen.
+        integrator: "euler", "heun", "rk3", "rk4", "rk5" or, for stiff equations, "rosenbrock". Left out,
+            it is chosen for each run.
         substeps: The steps to take in each sample interval. Left out, they are chosen and checked.
 
     >>> import numpy as np
@@ -308,14 +355,16 @@ class ODE(StateSpace):
         inputs: Sequence[str] = (),
         outputs: Sequence[str] | Equations | None = None,
         *,
+        hidden: Equations | None = None,
         limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+        delays: Mapping[str, str] | None = None,
         integrator: str | None = None,
         substeps: int | None = None,
     ) -> None:
         if integrator == DISCRETE:
             raise FreerunError("For difference equations, use fr.Discrete.")
-        spec = Specification.checked(params, states, inputs, limits, integrator, substeps)
-        super().__init__(traced(spec, equations, outputs))
+        spec = Specification.checked(params, states, inputs, limits, integrator, substeps, delays)
+        super().__init__(traced(spec, equations, outputs, hidden))
 
 
 class Discrete(StateSpace):
@@ -340,6 +389,9 @@ class Discrete(StateSpace):
         inputs: Sequence[str] = (),
         outputs: Sequence[str] | Equations | None = None,
         *,
+        hidden: Equations | None = None,
         limits: Mapping[str, tuple[float | None, float | None]] | None = None,
     ) -> None:
-        super().__init__(traced(Specification.checked(params, states, inputs, limits, DISCRETE, 1), equations, outputs))
+        super().__init__(
+            traced(Specification.checked(params, states, inputs, limits, DISCRETE, 1), equations, outputs, hidden)
+        )

@@ -20,9 +20,14 @@ _LEAST_SAMPLES = 2000
 _LAGS = range(1, 9)
 
 
+def _can_tell(task: Task) -> bool:
+    """A filter can whiten the errors of a wrong model too."""
+    return len(task.measured) >= _LEAST_SAMPLES and task.engine.feedback is None
+
+
 def could_be_noise(task: Task, cost: float) -> bool:
     """Whether a cost on a sketch is low enough to be worth the test on the records themselves."""
-    if cost < NEGLIGIBLE_COST or len(task.measured) < _LEAST_SAMPLES:
+    if cost < NEGLIGIBLE_COST or not _can_tell(task):
         return cost < NEGLIGIBLE_COST
     # A second difference has six times the variance of white noise, and little of a smooth signal.
     bends = np.diff(task.measured[:10_000], 2, axis=0)
@@ -30,17 +35,22 @@ def could_be_noise(task: Task, cost: float) -> bool:
 
 
 def is_only_noise(task: Task, estimate: Estimate) -> bool:
-    if estimate.cost < NEGLIGIBLE_COST or not estimate.checked or len(task.measured) < _LEAST_SAMPLES:
+    if estimate.cost < NEGLIGIBLE_COST or not estimate.checked or not _can_tell(task):
         return estimate.cost < NEGLIGIBLE_COST
     residuals = task.measured - estimate.checked.outputs
-    with np.errstate(all="ignore"):
-        correlations = np.array([_mean_product(residuals, lag) for lag in _LAGS]) / _mean_product(residuals, 0)
+    found = correlations(residuals)
     by_chance = 1 / math.sqrt(len(residuals))
     # A smooth misfit shows at every lag alike, so the mean finds a smaller one than any single lag can.
-    is_white = (np.abs(correlations) < 0.005 + 3.5 * by_chance).all() and (
-        correlations.mean(axis=0) < 0.003 + 2.5 * by_chance / math.sqrt(len(_LAGS))
+    is_white = (np.abs(found) < 0.005 + 3.5 * by_chance).all() and (
+        found.mean(axis=0) < 0.003 + 2.5 * by_chance / math.sqrt(len(_LAGS))
     ).all()
     return bool(is_white and (_mean_product(np.diff(task.measured, axis=0), 0) < task.variances).all())
+
+
+def correlations(residuals: Array) -> Array:
+    """A row for each of the first few lags, and a column for each output."""
+    with np.errstate(all="ignore"):
+        return np.array([_mean_product(residuals, lag) for lag in _LAGS]) / _mean_product(residuals, 0)
 
 
 def _mean_product(columns: Array, lag: int) -> Array:

@@ -1,6 +1,7 @@
 """From a point near the minimum to the minimum itself, under the hold, step and loss that suit it."""
 
 import math
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,8 +36,13 @@ class Estimate:
         return self.checked.setup if self.checked else self.setup
 
 
+def _exact_slopes(task: Task) -> tuple[str, float]:
+    """A delay acts on the data, where the graph's tangents cannot see it."""
+    return ("central", 1e-6) if task.engine.estimated_delays else _TANGENTS
+
+
 def trusted_slopes(task: Task) -> tuple[str, float]:
-    return _SECANTS[2] if task.engine.switches else _TANGENTS
+    return _SECANTS[2] if task.engine.switches else _exact_slopes(task)
 
 
 def quick_slopes(task: Task) -> tuple[str, float]:
@@ -44,12 +50,16 @@ def quick_slopes(task: Task) -> tuple[str, float]:
     return "forward", 1e-3 if task.engine.switches else 1e-7
 
 
+def _iterations_left(task: Task, usual: int) -> int:
+    return usual if time.monotonic() < task.deadline else 0
+
+
 def descend(task: Task, starts: Array, setup: Setup) -> Estimate:
     """The best end of Gauss-Newton steps from one start or several, to a small part of a standard error."""
     problem, points = task.problem(setup), np.atleast_2d(starts)
     tolerance = min(1e-3 / task.measured.size, 1e-7)
-    for slopes in [*_SECANTS, _TANGENTS] if task.engine.switches else [_TANGENTS]:
-        ends, costs, _ = problem.descend(points, slopes, _ITERATIONS, tolerance)
+    for slopes in [*(_SECANTS if task.engine.switches else []), _exact_slopes(task)]:
+        ends, costs, _ = problem.descend(points, slopes, _iterations_left(task, _ITERATIONS), tolerance)
         points = ends.reshape(points.shape)
     return Estimate(points[np.argmin(costs)], float(costs.min()), setup)
 
@@ -70,7 +80,7 @@ def checked(task: Task, estimate: Estimate) -> Estimate:
     """The same point, with its accurate free run."""
     values, setup = task.values(estimate.point), estimate.accurate_setup
     return replace(
-        estimate, checked=check(task.engine, task.experiments, values, setup, lambda y: _allowance(task, setup, y))
+        estimate, checked=check(task.engine, task.experiments, values, setup, lambda y, _: _allowance(task, setup, y))
     )
 
 
@@ -85,8 +95,8 @@ def _allowance(task: Task, setup: Setup, outputs: Array) -> Array:
     residuals[np.isnan(residuals)] = 0
     if setup.huber:
         residuals = np.clip(residuals, -np.array(setup.huber), setup.huber)
-    share = 0.01 if task.engine.switches else min(0.02, 1.5 / math.sqrt(len(outputs)))
-    floor = 0.1 * simulation_allowance(task.engine, outputs)
+    share = 0.01 if task.engine.jumps else min(0.02, 1.5 / math.sqrt(len(outputs)))
+    floor = 0.1 * simulation_allowance(outputs, task.engine, 1024)
     return np.where(task.variances > 0, np.maximum(share * root_mean_square(residuals), floor), np.inf)
 
 
@@ -131,7 +141,9 @@ def _with_best_holds(task: Task, best: Estimate, channels: list[int]) -> Estimat
             tried.add(holds)
             # A wrong hold usually shows at once, and is not worth a full refit.
             setup = replace(best.setup, holds=holds)
-            point, (cost,), _ = task.problem(setup).descend(best.point[None], quick_slopes(task), 20, 0.05)
+            point, (cost,), _ = task.problem(setup).descend(
+                best.point[None], quick_slopes(task), _iterations_left(task, 20), 0.05
+            )
             # Nor is one that the data cannot tell from the best.
             is_rival = cost < 1.1 * best.cost and abs(cost - best.cost) * len(task.measured) > 2 * best.cost
             other = descend(task, point, setup) if is_rival else None

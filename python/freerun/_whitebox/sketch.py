@@ -26,11 +26,11 @@ def sketch_of(task: Task, detail: int) -> Task:
     Its unknowns are the first of the task's.
     """
     room = _USUAL_SAMPLES * 4**detail * max(1, len(task.params) // 8)
-    most_records = _USUAL_RECORDS_WITH_STATES * 4**detail if task.states else len(task.experiments)
+    most_records = _USUAL_RECORDS_WITH_STATES * 4**detail if task.local else len(task.experiments)
     chosen = task.experiments[:most_records]
     # Where a switch falls within a step leaves a mark on the cost, which thinning would make larger.
     least = max(_LEAST_SAMPLES * (2 if task.engine.switches else 1) // len(chosen), 64)
-    if not task.engine.spec.is_discrete and not task.engine.spec.substeps:
+    if not task.engine.spec.substeps and task.engine.feedback is None:
         chosen = [_thinned(e, _thinning(e, least) // 2**detail) for e in chosen]
     share = max(room // len(chosen), 256)
     chosen = [_start_of(experiment, share) for experiment in chosen[: max(1, room // share)]]
@@ -46,9 +46,9 @@ def extended(task: Task, sketch: Task, point: Array, setup: Setup) -> tuple[Arra
     params = {name: value for name, value in sketch.values(point)[0].items() if name in task.params}
     if setup.step and setup.step >= max(experiment.clock.usual_interval or 0 for experiment in task.experiments):
         setup = replace(setup, step=None)
-    for experiment in task.experiments[len(sketch.experiments) :] if task.states else ():
+    for experiment in task.experiments[len(sketch.experiments) :] if task.local else ():
         alone = task.on([_start_of(experiment, _LEAST_SAMPLES)], params)
-        point = np.r_[point, best_start(alone, setup, point[-len(task.states) :])]
+        point = np.r_[point, best_start(alone, setup, point[-len(task.local) :])]
     seen, whole = (sum(np.ptp(e.clock.times) for e in t.experiments[: len(sketch.experiments)]) for t in (sketch, task))
     return _lengthened(task, point, setup, seen / whole) if 0 < seen < 0.9 * whole else point, setup
 

@@ -25,13 +25,19 @@ class Specification:
     integrator: str | None
     """None leaves the choice to the engine. Difference equations have `DISCRETE`."""
     substeps: int | None
+    delays: dict[str, str]
+    """For each input that is late, the parameter that says by how much."""
     nodes: tuple[Node, ...] = ()
     updates: tuple[int, ...] = ()
     """The node for each state's derivative, or its next value."""
     outputs: tuple[tuple[str, int], ...] = ()
+    hidden: tuple[tuple[str, int], ...] = ()
+    """Signals that can be read back, and are not fitted."""
 
     @classmethod
-    def checked(cls, params: Any, states: Any, inputs: Any, limits: Any, integrator: Any, substeps: Any) -> Self:
+    def checked(
+        cls, params: Any, states: Any, inputs: Any, limits: Any, integrator: Any, substeps: Any, delays: Any = None
+    ) -> Self:
         """Everything but the equations."""
         params, states = _as_values(params, "params", "Parameter"), _as_values(states, "states", "State")
         inputs = as_names(inputs, "inputs")
@@ -44,10 +50,11 @@ class Specification:
         substeps = None if substeps is None else whole_number(substeps, "substeps", 1, MOST_SUBSTEPS)
         limits = {name: _as_limit(name, limit, states) for name, limit in _as_mapping(limits, "limits").items()}
         states = {name: _within(name, value, limits.get(name)) for name, value in states.items()}
-        return cls(params, states, inputs, limits, integrator, substeps)
+        delays = {name: _as_delay(name, param, inputs, params) for name, param in _as_mapping(delays, "delays").items()}
+        return cls(params, states, inputs, limits, integrator, substeps, delays)
 
     def _rebuilt(self, params: Any, states: Any) -> Self:
-        checked = self.checked(params, states, self.inputs, self.limits, self.integrator, self.substeps)
+        checked = self.checked(params, states, self.inputs, self.limits, self.integrator, self.substeps, self.delays)
         return replace(self, params=checked.params, states=checked.states)
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
@@ -62,6 +69,19 @@ class Specification:
     @cached_property
     def free(self) -> dict[str, Param]:
         return {name: value for name, value in self.values.items() if isinstance(value, Param)}
+
+    @cached_property
+    def local(self) -> list[str]:
+        """What is estimated anew for each record."""
+        return [name for name, value in self.free.items() if value.per_record or name in self.states]
+
+    @property
+    def state_places(self) -> list[tuple[str, int]]:
+        """Where `observing` puts a node for each state."""
+        return [(name, len(self.nodes) + index) for index, name in enumerate(self.states)]
+
+    def observing(self, outputs: Sequence[tuple[str, int]]) -> Self:
+        return replace(self, nodes=(*self.nodes, *(("state", name) for name in self.states)), outputs=tuple(outputs))
 
     @cached_property
     def output_names(self) -> tuple[str, ...]:
@@ -87,9 +107,11 @@ class Specification:
             "limits": {name: [number(end) for end in ends] for name, ends in self.limits.items()},
             "integrator": self.integrator,
             "substeps": self.substeps,
+            "delays": self.delays,
             "nodes": [(kind, number(detail) if kind == "number" else detail) for kind, detail in self.nodes],
             "updates": dict(zip(self.states, self.updates, strict=True)),
             "outputs": dict(self.outputs),
+            "hidden": dict(self.hidden),
         }
 
     @classmethod
@@ -107,11 +129,19 @@ class Specification:
             "time": str,
         }
         return replace(
-            cls.checked(params, states, *(saved[key] for key in ("inputs", "limits", "integrator", "substeps"))),
+            cls.checked(
+                params, states, *(saved[key] for key in ("inputs", "limits", "integrator", "substeps", "delays"))
+            ),
             nodes=tuple((kind, readers.get(kind, tuple)(detail)) for kind, detail in saved["nodes"]),
             updates=tuple(saved["updates"][name] for name in states),
             outputs=tuple(saved["outputs"].items()),
+            hidden=tuple((name, range(len(saved["nodes"]))[place]) for name, place in saved["hidden"].items()),
         )
+
+
+def is_users(name: str) -> bool:
+    """Derived models start their own names with a character that no user will type."""
+    return not name.startswith("\0")
 
 
 def as_names(names: Any, what: str) -> tuple[str, ...]:
@@ -149,6 +179,20 @@ def _as_limit(name: str, limit: Sequence[Any], states: Mapping[str, Value]) -> t
     if not low < high:
         raise FreerunError(f"The limits of {name!r} must be a rising pair, with None for no limit, not {limit!r}.")
     return low, high
+
+
+def _as_delay(name: str, param: Any, inputs: Sequence[str], params: Mapping[str, Value]) -> str:
+    if name not in inputs:
+        raise unknown_name("input", name, inputs)
+    if not isinstance(param, str):
+        raise FreerunError(
+            f"delays names a parameter, as in delays={{{name!r}: 'lag'}} with params={{'lag': {param!r}}}."
+        )
+    if param not in params:
+        raise unknown_name("parameter", param, params)
+    if (value.low if isinstance(value := params[param], Param) else value) < 0:
+        raise FreerunError(f"The delay {param!r} cannot be negative. Shift the record instead.")
+    return param
 
 
 def _within(name: str, initial: Value, limit: tuple[float, float] | None) -> Value:

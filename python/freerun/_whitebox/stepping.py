@@ -5,7 +5,7 @@ The same goes for how long a periodic record is left to settle.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,9 +18,15 @@ from .task import Task
 
 _FINEST = 1024
 """Substeps at which halving gives up."""
+_AFFORDABLE = 64
+"""Explicit substeps that are worth taking to confirm a stiff run."""
 MOST_PERIODS = 1024
 MOST_STEPS = 50_000_000
 """In one run through all the records. One refinement is always allowed, however long they are."""
+
+
+Allowance: TypeAlias = Callable[[Array, int], Array]
+"""From the outputs of all the experiments and the substeps that gave them, how far each output may be off."""
 
 
 class Checked(NamedTuple):
@@ -68,40 +74,57 @@ def check(
     experiments: Sequence[Experiment],
     values: Sequence[Mapping[str, float]],
     setup: Setup,
-    allowance: Callable[[Array], Array],
+    allowance: Allowance,
 ) -> Checked:
-    """Refines `setup` until one more refinement changes no output by more than its allowance, as an RMS.
-
-    `allowance` gets the finer outputs of all the experiments, end to end.
-    """
+    """Refines `setup` until one more refinement changes no output by more than its allowance, as an RMS."""
 
     def run_all(setup: Setup) -> list[Run]:
         return [engine.run(experiment, setup, own) for experiment, own in zip(experiments, values, strict=True)]
 
-    runs, doubt, is_current = run_all(setup), None, True
+    def agree(coarse: list[Run], fine: list[Run], setup: Setup) -> bool:
+        ends = [(a.diverged_at, b.diverged_at) for a, b in zip(coarse, fine, strict=True)]
+        if any(end != (None, None) for end in ends):
+            # A true blow-up keeps its place. One that comes of too long a step moves, unless it is at once.
+            return all(a == b and (a is None or a > 3) for a, b in ends) and engine.substeps(experiments[0], setup) >= 8
+        with np.errstate(over="ignore", invalid="ignore"):
+            change = root_mean_square(joined(coarse) - joined(fine))
+            allowed = allowance(joined(fine), engine.substeps(experiments[0], setup))
+            return bool((np.isfinite(change) & (change <= allowed)).all())
+
+    first, runs, doubt, is_current = setup, run_all(setup), None, True
     for name, refinements in _REFINEMENTS.items():
-        agree = True
+        is_settled = True
         for finer in refinements(engine, experiments, setup):
             coarse, runs = runs if is_current else run_all(setup), run_all(finer)
-            agree = _agree(coarse, runs, allowance)
-            is_current = not agree
-            if agree:
+            is_settled = agree(coarse, runs, finer)
+            is_current = not is_settled
+            if is_settled:
                 break
             setup = finer
-        doubt = doubt if agree else name
+        doubt = doubt if is_settled else name
     diverged_at = next((run.diverged_at for run in runs if run.diverged_at is not None), None)
-    return Checked(setup, joined(runs), diverged_at, doubt)
+    found = Checked(setup, joined(runs), diverged_at, doubt)
 
-
-def _agree(coarse: list[Run], fine: list[Run], allowance: Callable[[Array], Array]) -> bool:
-    ends = [(a.diverged_at, b.diverged_at) for a, b in zip(coarse, fine, strict=True)]
-    if any(end != (None, None) for end in ends):
-        # A true blow-up keeps its place. One that comes of too long a step moves, unless it is at once.
-        return all(a == b and (a is None or a > 3) for a, b in ends)
-    outputs = joined(fine)
-    with np.errstate(over="ignore", invalid="ignore"):
-        change = root_mean_square(joined(coarse) - outputs)
-        return bool((np.isfinite(change) & (change <= allowance(outputs))).all())
+    if engine.spec.integrator or engine.spec.substeps or setup.integrator != "automatic" or diverged_at is not None:
+        return found
+    if engine.has_limits:
+        # Limits can keep an unstable explicit run finite, even the same at two lengths of step.
+        stiff_setup = replace(setup, integrator="rosenbrock")
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = root_mean_square(joined(run_all(stiff_setup)) - found.outputs)
+        if doubt or (gap > 0.1 * root_mean_square(found.outputs - found.outputs[0])).any():
+            stiff = check(engine, experiments, values, replace(first, integrator="rosenbrock"), allowance)
+            return found if stiff.doubt or stiff.diverged_at is not None else stiff
+    is_cheap = engine.substeps(experiments[0], setup) < _AFFORDABLE and _AFFORDABLE * len(found.outputs) < MOST_STEPS
+    if is_cheap and not engine.has_limits and any(run.was_stiff for run in runs):
+        # The stiff step damps ringing that is too fast for it, and does so alike at two lengths of step.
+        longest = max(experiment.clock.usual_interval or 1.0 for experiment in experiments)
+        explicit = replace(setup, step=longest / _AFFORDABLE, integrator="rk4")
+        others = run_all(explicit)
+        if all(run.diverged_at is None for run in others) and not agree(runs, others, explicit):
+            confirmed = check(engine, experiments, values, explicit, allowance)
+            return found if confirmed.diverged_at is not None else confirmed
+    return found
 
 
 def joined(runs: Sequence[Run]) -> Array:
@@ -112,19 +135,26 @@ def root_mean_square(columns: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->j", columns, columns) / len(columns))
 
 
-def simulation_allowance(engine: Engine, outputs: Array) -> Array:
-    """A small share of each output's spread. Across a switch the error falls only as fast as the step."""
-    share = 1e-3 if engine.switches else 1e-5
+def simulation_allowance(outputs: Array, engine: Engine, substeps: int) -> Array:
+    """A small share of each output's size.
+
+    Across a jump the error falls only as fast as the step, so the share is eased as the steps grow many.
+    """
+    share = 1e-5 * (max(1, substeps / 8) if engine.jumps else 1)
     return share * root_mean_square(outputs - outputs[0]) + 1e-12 * np.abs(outputs[0])
 
 
-def accurate_run(engine: Engine, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
+def accurate_run(
+    engine: Engine, experiment: Experiment, setup: Setup, values: Mapping[str, float], is_quiet: bool = False
+) -> Run:
     if not _can_refine(engine, [experiment]):
         return engine.run(experiment, setup, values)
-    _, outputs, diverged_at, doubt = check(
-        engine, [experiment], [values], setup, lambda y: simulation_allowance(engine, y)
-    )
-    if doubt and diverged_at is None:
+
+    def allowance(outputs: Array, substeps: int) -> Array:
+        return simulation_allowance(outputs, engine, substeps)
+
+    _, outputs, diverged_at, doubt = check(engine, [experiment], [values], setup, allowance)
+    if doubt and diverged_at is None and not is_quiet:
         warn(f"The free run still changes with {doubt}, at the limit of refinement. The system may be chaotic.")
     return Run(outputs, diverged_at)
 
@@ -156,17 +186,29 @@ def accurate_costs(task: Task, setup: Setup, candidates: Array) -> Array:
 
 def search_setup(task: Task, setup: Setup, points: Array) -> Setup:
     """The longest step at which the better of some random `points` keep their costs to a few percent."""
-    costs = None
-    for finer in finer_steps(task.engine, task.experiments, setup):
-        coarse = task.problem(setup).costs(points) if costs is None else costs
-        costs = task.problem(finer).costs(points)
-        better = np.argsort(costs)[: len(points) // 4]
-        with np.errstate(invalid="ignore"):
-            if (
-                np.mean(np.abs(coarse - costs)[better] <= 0.02 * costs[better])
-                >= 0.75 * np.isfinite(costs[better]).mean()
-                > 0
-            ):
-                break
-        setup = finer
-    return setup
+
+    def are_alike(costs: Array, trusted: Array, share: float) -> bool:
+        better = np.argsort(trusted)[: len(points) // 4]
+        better = better[np.isfinite(trusted[better])]
+        return bool(len(better)) and np.mean(np.abs(costs[better] - trusted[better]) <= share * trusted[better]) >= 0.75
+
+    def coarsest(setup: Setup) -> tuple[Setup, Array, bool]:
+        costs = task.problem(setup).costs(points)
+        for finer in finer_steps(task.engine, task.experiments, setup):
+            refined = task.problem(finer).costs(points)
+            if are_alike(costs, refined, 0.02):
+                return setup, costs, True
+            setup, costs = finer, refined
+        return setup, costs, False
+
+    spec = task.engine.spec
+    if spec.substeps:
+        return setup
+    found, costs, is_settled = coarsest(setup)
+    if task.engine.has_limits and not spec.integrator:
+        # As in `check`, limits could be hiding that the explicit step is unstable.
+        stiff = replace(setup, integrator="rosenbrock")
+        if not (is_settled and are_alike(costs, task.problem(replace(stiff, step=found.step)).costs(points), 0.3)):
+            stiff, _, is_better = coarsest(stiff)
+            return stiff if is_better else found
+    return found

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from .._param import Param
 from .._score import Score
-from .engine import DEFAULT_INTEGRATOR
 from .findings import Findings, Report
 from .specification import Specification
 
@@ -19,7 +18,8 @@ def summary(title: str, spec: Specification, findings: Findings | None) -> str:
     facts = []
     if report:
         scores = {name: Score(report.rmse[name], report.nmse[name], report.samples) for name in report.rmse}
-        facts += [(f"Training {name}", str(score)) for name, score in scores.items()]
+        kind = ", one step ahead" * (report.criterion == "one_step")
+        facts += [(f"Training {name}", f"{score}{kind}") for name, score in scores.items()]
     if not spec.is_discrete:
         if findings and spec.inputs:
             facts.append(
@@ -38,17 +38,21 @@ def _value_rows(spec: Specification, findings: Findings | None, report: Report |
     rows: list[Sequence[str]] = [("", "value", "range")]
     for name, value in spec.values.items():
         label = name if name in spec.params else f"{name} at start"
+        own = [record[name] for record in findings.initial if name in record] if findings else []
         if isinstance(value, Param):
             span = f"{value.low:g} to {value.high:g}" + ", log" * value.is_log
             span += "  <- on a bound" if report and name in report.on_bounds else ""
-            rows.append((label, f"{found[name]:.6g}" if name in found else "?", span))
+            estimate = (
+                f"{min(own):.6g} to {max(own):.6g}" if len(own) > 1 else f"{found[name]:.6g}" if name in found else "?"
+            )
+            rows.append((label, estimate, span))
         else:
             rows.append((label, f"{value:.6g}", "fixed"))
     return rows
 
 
 def _stepping(spec: Specification, findings: Findings | None) -> str:
-    integrator = spec.integrator or DEFAULT_INTEGRATOR
+    integrator = spec.integrator or "rk4 or stiff as needed"
     if spec.substeps:
         return f"{integrator}, {spec.substeps} step(s) a sample, as set"
     step = f"step {findings.step:.4g}" if findings and findings.step else "one step a sample" if findings else None
@@ -62,6 +66,8 @@ def _notes(report: Report) -> list[str]:
         else f"The data cannot separate {', '.join(names)}: other values fit as well. Fix one of them."
         for names in report.unidentifiable
     ]
+    if report.criterion == "one_step":
+        notes.append("Fitted by one-step error, as an unstable, chaotic or closed-loop record needs. See predict.")
     if report.on_bounds:
         notes.append(f"On a bound: {', '.join(report.on_bounds)}. Widen the range, unless it is a physical limit.")
     return notes + report.warnings

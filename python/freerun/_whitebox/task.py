@@ -1,5 +1,6 @@
 """Records and unknowns, put together as a cost."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from .experiment import Experiment
 
 
 class Task:
-    """The unknowns are the free parameters, then each experiment's free initial states in turn.
+    """The unknowns are the shared parameters, then each experiment's local ones and initial states in turn.
 
     A point is a place in the unit box, with a coordinate for each unknown. Its cost is the NMSE: each
     output's mean square error in percent of its entry in `variances`, averaged over the outputs.
@@ -27,20 +28,23 @@ class Task:
         variances: Array,
         known: Mapping[str, float] = {},
         threads: int | None = None,
+        deadline: float = math.inf,
     ) -> None:
         spec = engine.spec
         self.engine, self.experiments, self.variances, self.threads = engine, experiments, variances, threads
+        self.deadline = deadline
+        """On the monotonic clock. After it, a polish takes no more steps."""
         self.known = {name: value for name, value in spec.values.items() if not isinstance(value, Param)} | {**known}
-        self.params = [name for name in spec.params if name not in self.known]
-        self.states = [name for name in spec.states if name not in self.known]
-        self.unknowns = self.params + self.states * len(experiments)
+        self.params = [name for name in spec.params if name not in self.known and name not in spec.local]
+        self.local = [name for name in spec.local if name not in self.known]
+        self.unknowns = self.params + self.local * len(experiments)
         self.ranges = [spec.free[name] for name in self.unknowns]
         self._axes = [(r.low, r.high, r.is_log) for r in self.ranges]
         self._latest: dict[tuple[Setup, bool], _core.Problem] = {}
 
     def on(self, experiments: Sequence[Experiment], known: Mapping[str, float] = {}) -> "Task":
         """The same task for other experiments, and with more values known."""
-        return Task(self.engine, experiments, self.variances, self.known | {**known}, self.threads)
+        return Task(self.engine, experiments, self.variances, self.known | {**known}, self.threads, self.deadline)
 
     def shifted(self, change: Array) -> "Task":
         """The same task, with `change` added to `measured`."""
@@ -65,19 +69,19 @@ class Task:
         ]
 
     def _axes_of(self, experiment: int) -> dict[str, int]:
-        first_state = len(self.params) + experiment * len(self.states)
-        return {name: axis for axis, name in [*enumerate(self.params), *enumerate(self.states, first_state)]}
+        first_local = len(self.params) + experiment * len(self.local)
+        return {name: axis for axis, name in [*enumerate(self.params), *enumerate(self.local, first_local)]}
 
     def problem(self, setup: Setup, *, of_values: bool = False) -> _core.Problem:
-        """With `of_values`, it takes the values themselves for points, and one initial state for all."""
+        """With `of_values`, it takes the values themselves, in the order of `spec.free` and the same for all."""
         if (problem := self._latest.get((setup, of_values))) is None:
-            parts = []
+            parts, columns = [], {name: column for column, name in enumerate(self.engine.spec.free)}
             for place, (experiment, targets) in enumerate(zip(self.experiments, self._targets, strict=True)):
-                sources = self.known | self._axes_of(0 if of_values else place)
+                sources = self.known | (columns if of_values else self._axes_of(place))
                 parts.append(
                     (self.engine.course(experiment, setup, targets), [sources[n] for n in self.engine.variables])
                 )
-            axes = [None] * len(self._axes_of(0)) if of_values else self._axes
+            axes = [None] * len(self.engine.spec.free) if of_values else self._axes
 
             problem = _core.Problem(self.engine.system(setup), parts, axes, self.threads)
             # A problem holds its records' rows, so only the few that a ladder of steps comes back to are kept.

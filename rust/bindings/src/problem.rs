@@ -5,7 +5,7 @@ use freerun_search::{Bounds, LeastSquares, Objective, Stopped, descend};
 use numpy::{PyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use crate::system::{Course, System};
+use crate::system::{Course, IndexOrValue, System};
 use crate::{refuse, workers};
 
 pub type Vector<'py> = Bound<'py, PyArray1<f64>>;
@@ -13,13 +13,6 @@ pub type Vector<'py> = Bound<'py, PyArray1<f64>>;
 /// The rows, end to end.
 pub fn flatten(points: &PyReadonlyArray2<f64>) -> Vec<f64> {
     points.as_array().iter().copied().collect()
-}
-
-/// A Python `int` is an axis, and a `float` is a value.
-#[derive(FromPyObject)]
-enum SourceArgument {
-    Free(usize),
-    Fixed(f64),
 }
 
 /// The two ends, and whether the scale between them is logarithmic.
@@ -75,13 +68,13 @@ impl Problem {
     #[new]
     fn new(
         system: &System,
-        parts: Vec<(Course<'_>, Vec<SourceArgument>)>,
+        parts: Vec<(Course<'_>, Vec<IndexOrValue>)>,
         axes: Vec<Option<Range>>,
         threads: Option<usize>,
     ) -> PyResult<Self> {
         let source = |source| match source {
-            SourceArgument::Free(axis) => Source::Free(axis),
-            SourceArgument::Fixed(value) => Source::Fixed(value),
+            IndexOrValue::Index(axis) => Source::Free(axis),
+            IndexOrValue::Value(value) => Source::Fixed(value),
         };
         let part = |(course, sources): (Course, Vec<_>)| {
             let schedule = Schedule::new(course.record()?.into_owned(), system.0.scheme, course.stepping());

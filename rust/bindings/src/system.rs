@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use freerun_dynamics::{self as dynamics, Loss, Record, Schedule, Scheme, Stepping, Target, Term, Times};
+use freerun_dynamics::{
+    self as dynamics, Delay, Feedback, Input, Loss, Record, Schedule, Scheme, Stepping, Target, Term, Times,
+};
 use freerun_kernel::{Backend, Shape};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -47,6 +49,25 @@ impl Equations {
     fn switches(&self) -> bool {
         self.0.switches()
     }
+
+    #[getter]
+    fn jumps(&self) -> bool {
+        self.0.jumps()
+    }
+}
+
+/// A Python `int`, or a `float`.
+#[derive(Clone, Copy, FromPyObject)]
+pub enum IndexOrValue {
+    Index(usize),
+    Value(f64),
+}
+
+/// The fields of the `Feedback` of the same name: a tuple of them, or the only one.
+#[derive(FromPyObject)]
+enum Steering {
+    Filter(usize, usize, Vec<f64>, f64),
+    Restart(usize),
 }
 
 #[derive(FromPyObject)]
@@ -60,7 +81,7 @@ enum Timing<'py> {
 pub struct Course<'py> {
     samples: usize,
     times: Timing<'py>,
-    inputs: Vec<(PyReadonlyArray1<'py, f64>, String)>,
+    inputs: Vec<(PyReadonlyArray1<'py, f64>, String, Option<IndexOrValue>)>,
     targets: Vec<(PyReadonlyArray1<'py, f64>, PyReadonlyArray1<'py, f64>)>,
     periodic: bool,
     substeps: usize,
@@ -71,9 +92,13 @@ pub struct Course<'py> {
 impl Course<'_> {
     pub fn record(&self) -> PyResult<Record<'_>> {
         let copy = |signal: &PyReadonlyArray1<f64>| signal.as_array().to_vec();
-        let inputs = self.inputs.iter().map(|(signal, hold)| {
+        let inputs = self.inputs.iter().map(|(signal, hold, delay)| {
             let signal = signal.as_slice().map_or_else(|_| copy(signal).into(), Cow::Borrowed);
-            Ok((signal, hold.parse().map_err(refuse)?))
+            let delay = delay.map(|delay| match delay {
+                IndexOrValue::Index(parameter) => Delay::Parameter(parameter),
+                IndexOrValue::Value(delay) => Delay::Fixed(delay),
+            });
+            Ok(Input { signal, hold: hold.parse().map_err(refuse)?, delay })
         });
         let target = |(values, weights): &(_, _)| Target { values: copy(values), weights: copy(weights) };
         Ok(Record {
@@ -99,10 +124,22 @@ pub struct System(pub Arc<dynamics::System>);
 #[pymethods]
 impl System {
     #[new]
-    fn new(equations: &Equations, scheme: &str, huber: Option<Vec<f64>>, backend: &str) -> PyResult<Self> {
+    fn new(
+        equations: &Equations,
+        scheme: &str,
+        huber: Option<Vec<f64>>,
+        feedback: Option<Steering>,
+        backend: &str,
+    ) -> PyResult<Self> {
         let scheme = Scheme::named(scheme).ok_or_else(|| refuse(format!("no integrator is called {scheme:?}")))?;
         let (loss, backend) = (huber.map_or(Loss::Squares, Loss::Huber), Backend::named(backend).map_err(refuse)?);
-        Ok(Self(Arc::new(dynamics::System::new(equations.0.clone(), scheme, loss, backend))))
+        let feedback = feedback.map(|feedback| match feedback {
+            Steering::Filter(states, first_input, noise, interval) => {
+                Feedback::Filter { states, first_input, noise, interval }
+            }
+            Steering::Restart(first_input) => Feedback::Restart { first_input },
+        });
+        Ok(Self(Arc::new(dynamics::System::new(equations.0.clone(), scheme, loss, feedback, backend))))
     }
 
     fn simulate<'py>(
@@ -110,10 +147,10 @@ impl System {
         py: Python<'py>,
         course: Course<'py>,
         values: Vec<f64>,
-    ) -> PyResult<(Bound<'py, PyArray1<f64>>, Option<usize>)> {
+    ) -> PyResult<(Bound<'py, PyArray1<f64>>, Option<usize>, bool)> {
         let schedule = Schedule::new(course.record()?, self.0.scheme, course.stepping());
         let size = schedule.steps() * self.0.operations();
         let run = workers::run(py, Some(1), size, |cancel| dynamics::simulate(&self.0, &schedule, &values, cancel))?;
-        Ok((PyArray1::from_vec(py, run.outputs), run.diverged_at))
+        Ok((PyArray1::from_vec(py, run.outputs), run.diverged_at, run.was_stiff))
     }
 }

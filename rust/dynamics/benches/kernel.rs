@@ -60,7 +60,7 @@ fn system(model: &Model, backend: Backend) -> System {
         observe: Function::new(shape.arity(), |_, arguments| vec![arguments[shape.parameters]]),
         limits: vec![(f64::NEG_INFINITY, f64::INFINITY); model.states],
     };
-    System::new(equations, Scheme::named("rk4").unwrap(), Loss::Squares, backend)
+    System::new(equations, Scheme::named("rk4").unwrap(), Loss::Squares, None, backend)
 }
 
 fn schedule(system: &System, samples: usize, outputs: usize) -> Schedule<'static> {
@@ -69,7 +69,7 @@ fn schedule(system: &System, samples: usize, outputs: usize) -> Schedule<'static
     let record = Record {
         samples,
         times: Times::Even(1.0 / 15e3),
-        inputs: vec![(force.into(), Hold::Linear)],
+        inputs: vec![Input { signal: force.into(), hold: Hold::Linear, delay: None }],
         targets,
         periodic: false,
     };

@@ -71,6 +71,27 @@ impl Equations {
         [&self.update, &self.observe].iter().any(|function| function.jumps_with(|index| index < self.shape.values()))
     }
 
+    /// Whether a result can jump at all, if only as an input or the time moves.
+    pub fn jumps(&self) -> bool {
+        self.update.jumps_with(|_| true) || self.switches()
+    }
+
+    pub(crate) fn has_limits(&self, state: usize) -> bool {
+        self.limits[state].0.is_finite() || self.limits[state].1.is_finite()
+    }
+
+    /// Whether each state is on a limit, and heading past it.
+    pub(crate) fn pinned<'g>(&self, states: &[Expr<'g>], slopes: &[Expr<'g>]) -> Vec<Expr<'g>> {
+        let is_pinned = |(state, (&x, &slope)): (usize, (&Expr<'g>, &Expr<'g>))| {
+            let (low, high) = self.limits[state];
+            let zero = x.graph.number(0.0);
+            let below = x.with(Op::LessEqual, low).with(Op::And, slope.with(Op::Less, 0.0));
+            let above = x.graph.number(high).with(Op::LessEqual, x).with(Op::And, zero.with(Op::Less, slope));
+            if self.has_limits(state) { below.with(Op::Or, above) } else { zero }
+        };
+        states.iter().zip(slopes).enumerate().map(is_pinned).collect()
+    }
+
     /// Brings states within their limits. A NaN stays, so that a divergence is never hidden.
     pub(crate) fn limited<'g>(&self, states: Vec<Expr<'g>>) -> Vec<Expr<'g>> {
         let limit = |(x, &(low, high)): (Expr<'g>, &(f64, f64))| {

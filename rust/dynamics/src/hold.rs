@@ -1,6 +1,7 @@
 //! What an input does between its samples.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use crate::record::{Record, Times};
 
@@ -15,6 +16,8 @@ pub enum Hold {
     /// The signal is time itself. It is read just inside each end of an interval, so that a switch set for
     /// a sample's time falls between two steps however its comparison is written.
     Clock,
+    /// The signal is there only at the instant of its sample, and zero in between.
+    Instant,
 }
 
 /// How many samples the smooth hold uses beyond each end of an interval.
@@ -25,15 +28,22 @@ const UNEVEN_REACH: usize = 3;
 
 /// A time within an interval, as a share of it.
 pub(crate) struct Moment {
-    share: f64,
+    pub share: f64,
     /// The smooth hold's weights, for wherever the samples are even and lie on both sides.
-    weights: [f64; TAPS],
+    weights: OnceLock<[f64; TAPS]>,
 }
 
 impl Moment {
     pub fn new(share: f64) -> Self {
-        let offsets: [f64; TAPS] = std::array::from_fn(|tap| tap as f64 - REACH as f64);
-        Self { share, weights: std::array::from_fn(|tap| lagrange_weight(&offsets, tap, share)) }
+        Self { share, weights: OnceLock::new() }
+    }
+
+    #[inline]
+    fn weights(&self) -> &[f64; TAPS] {
+        self.weights.get_or_init(|| {
+            let offsets: [f64; TAPS] = std::array::from_fn(|tap| tap as f64 - REACH as f64);
+            std::array::from_fn(|tap| lagrange_weight(&offsets, tap, self.share))
+        })
     }
 }
 
@@ -57,6 +67,7 @@ impl Hold {
                 column.fill(samples.map(|sample| signal[sample] + share * record.interval(sample)));
             }
             (Self::Zoh, _) | (_, 0.0) => column.fill(here.iter().copied()),
+            (Self::Instant, _) => column.fill(std::iter::repeat(0.0)),
             (_, 1.0) => column.ending_with(past_end).fill(next.iter().copied()),
             (Self::Linear, share) => {
                 let between = |(a, b): (&f64, &f64)| a + share * (b - a);
@@ -91,13 +102,13 @@ impl Column<'_> {
 }
 
 #[inline(always)]
-fn smooth(record: &Record, signal: &[f64], sample: usize, moment: &Moment) -> f64 {
+pub(crate) fn smooth(record: &Record, signal: &[f64], sample: usize, moment: &Moment) -> f64 {
     let window = sample.checked_sub(REACH).and_then(|first| signal[first..].first_chunk::<TAPS>());
     match (window, &record.times) {
-        (Some(window), Times::Even(_)) => dot(window, &moment.weights),
+        (Some(window), Times::Even(_)) => dot(window, moment.weights()),
         _ if record.periodic => {
             let wrapped = |tap| signal[(sample + tap + REACH * (signal.len() - 1)) % signal.len()];
-            dot(&std::array::from_fn(wrapped), &moment.weights)
+            dot(&std::array::from_fn(wrapped), moment.weights())
         }
         _ => smooth_where_irregular(record, signal, sample, moment.share),
     }

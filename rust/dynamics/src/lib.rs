@@ -5,11 +5,17 @@
 //! scores many candidates on many records.
 
 mod cancel;
+mod cost;
+mod delay;
 mod equations;
+mod events;
+mod feedback;
 mod hold;
 mod loss;
+mod parallel;
 mod problem;
 mod record;
+mod rosenbrock;
 mod runge_kutta;
 mod schedule;
 mod scheme;
@@ -18,11 +24,14 @@ mod system;
 mod trajectory;
 
 pub use cancel::Cancel;
+pub use cost::Evaluator;
+pub use delay::Delay;
 pub use equations::{Equations, EquationsError, Term};
+pub use feedback::Feedback;
 pub use hold::Hold;
 pub use loss::Loss;
-pub use problem::{Axis, Evaluator, Part, Problem, Source};
-pub use record::{Record, Target, Times};
+pub use problem::{Axis, Part, Problem, Source};
+pub use record::{Input, Record, Target, Times};
 pub use schedule::{Schedule, Stepping};
 pub use scheme::Scheme;
 pub use sensitivity::Slopes;

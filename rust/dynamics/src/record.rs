@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::delay::Delay;
 use crate::hold::Hold;
 
 #[derive(Clone, Debug)]
@@ -20,12 +21,19 @@ pub struct Target {
     pub weights: Vec<f64>,
 }
 
+#[derive(Clone, Debug)]
+pub struct Input<'a> {
+    pub signal: Cow<'a, [f64]>,
+    pub hold: Hold,
+    pub delay: Option<Delay>,
+}
+
 /// Every signal has `samples` values.
 #[derive(Clone, Debug)]
 pub struct Record<'a> {
     pub samples: usize,
     pub times: Times,
-    pub inputs: Vec<(Cow<'a, [f64]>, Hold)>,
+    pub inputs: Vec<Input<'a>>,
     /// One for each output of the model, or none if the record is only to be simulated.
     pub targets: Vec<Target>,
     /// Whether the first sample follows the last. Only for even times.
@@ -35,7 +43,11 @@ pub struct Record<'a> {
 impl Record<'_> {
     /// A record that outlives the signals that it borrowed.
     pub fn into_owned(self) -> Record<'static> {
-        let inputs = self.inputs.into_iter().map(|(signal, hold)| (signal.into_owned().into(), hold)).collect();
+        let inputs = self
+            .inputs
+            .into_iter()
+            .map(|Input { signal, hold, delay }| Input { signal: signal.into_owned().into(), hold, delay })
+            .collect();
         let Self { samples, times, targets, periodic, .. } = self;
         Record { samples, times, inputs, targets, periodic }
     }

@@ -15,6 +15,13 @@ pub struct Tableau {
     rows: &'static [&'static [f64]],
 }
 
+pub const RK4: Tableau = Tableau {
+    name: "rk4",
+    order: 4,
+    times: &[0.0, 0.5, 0.5, 1.0],
+    rows: &[&[0.5], &[0.0, 0.5], &[0.0, 0.0, 1.0], &[1.0 / 6.0, 1.0 / 3.0, 1.0 / 3.0, 1.0 / 6.0]],
+};
+
 pub const TABLEAUS: [Tableau; 5] = [
     Tableau { name: "euler", order: 1, times: &[0.0], rows: &[&[1.0]] },
     Tableau { name: "heun", order: 2, times: &[0.0, 1.0], rows: &[&[1.0], &[0.5, 0.5]] },
@@ -25,12 +32,7 @@ pub const TABLEAUS: [Tableau; 5] = [
         times: &[0.0, 0.5, 0.75],
         rows: &[&[0.5], &[0.0, 0.75], &[2.0 / 9.0, 1.0 / 3.0, 4.0 / 9.0]],
     },
-    Tableau {
-        name: "rk4",
-        order: 4,
-        times: &[0.0, 0.5, 0.5, 1.0],
-        rows: &[&[0.5], &[0.0, 0.5], &[0.0, 0.0, 1.0], &[1.0 / 6.0, 1.0 / 3.0, 1.0 / 3.0, 1.0 / 6.0]],
-    },
+    RK4,
     // Dormand and Prince's fifth-order formula.
     Tableau {
         name: "rk5",

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::delay::{Delay, Delayed, Span};
 use crate::hold::{Column, Moment};
-use crate::record::{Record, Times};
+use crate::record::{Input, Record, Times};
 use crate::scheme::Scheme;
 
 /// Short enough to stay in the cache and to abandon a poor candidate early, long enough to hide a call.
@@ -34,12 +35,24 @@ pub(crate) struct Block {
     pub sample_steps: Vec<usize>,
 }
 
+struct Substep {
+    span: Span,
+    /// One for each of the scheme's input times.
+    moments: Vec<Moment>,
+}
+
+/// A lane's parameters, by number.
+pub(crate) type Parameters<'a> = &'a dyn Fn(usize) -> f64;
+
 pub struct Schedule<'r> {
     pub(crate) record: Record<'r>,
     stepping: Stepping,
     input_times: Vec<f64>,
-    /// For each substep of a usual interval, each of the input times.
-    moments: Vec<Moment>,
+    /// The substeps of a usual interval.
+    usual: Vec<Substep>,
+    /// Whether the first interval starts with very short substeps. A run from an arbitrary state begins
+    /// with its fastest transient, which a linearly implicit step cannot cross in one go.
+    starts_gently: bool,
     samples_per_block: usize,
     /// Empty, unless the blocks are worth keeping.
     kept: Vec<OnceLock<Block>>,
@@ -48,9 +61,10 @@ pub struct Schedule<'r> {
 impl<'r> Schedule<'r> {
     pub fn new(record: Record<'r>, scheme: Scheme, stepping: Stepping) -> Self {
         let input_times = scheme.input_times();
-        let moments = moments(&input_times, stepping.substeps);
+        let usual = split(&input_times, stepping.substeps, 1);
+        let starts_gently = matches!(scheme, Scheme::Rosenbrock | Scheme::Automatic);
         let samples_per_block = (ROWS_PER_BLOCK / stepping.substeps).max(1);
-        Self { record, stepping, input_times, moments, samples_per_block, kept: Vec::new() }
+        Self { record, stepping, input_times, usual, starts_gently, samples_per_block, kept: Vec::new() }
     }
 
     fn row_width(&self) -> usize {
@@ -80,7 +94,19 @@ impl<'r> Schedule<'r> {
 
     /// Keeps each block once it is made, for a record that will be run again.
     pub(crate) fn keep_blocks(&mut self) {
-        self.kept.resize_with(self.blocks(), OnceLock::new);
+        if self.is_shared() {
+            self.kept.resize_with(self.blocks(), OnceLock::new);
+        }
+    }
+
+    /// Whether all candidates read the same rows.
+    pub(crate) fn is_shared(&self) -> bool {
+        !self.record.inputs.iter().any(|input| matches!(input.delay, Some(Delay::Parameter(_))))
+    }
+
+    /// The length of a usual substep.
+    pub(crate) fn usual_step(&self) -> f64 {
+        self.stepping.usual_interval.unwrap_or_else(|| self.record.interval(0)) / self.stepping.substeps as f64
     }
 
     fn lead_in_blocks(&self) -> usize {
@@ -92,14 +118,14 @@ impl<'r> Schedule<'r> {
     }
 
     /// A block that was kept, or else `spare` filled anew.
-    pub(crate) fn block<'a>(&'a self, index: usize, spare: &'a mut Block) -> &'a Block {
+    pub(crate) fn block<'a>(&'a self, index: usize, parameters: Parameters, spare: &'a mut Block) -> &'a Block {
         match self.kept.get(index) {
-            Some(kept) => kept.get_or_init(|| std::mem::take(self.fill(index, spare))),
-            None => self.fill(index, spare),
+            Some(kept) => kept.get_or_init(|| std::mem::take(self.fill(index, parameters, spare))),
+            None => self.fill(index, parameters, spare),
         }
     }
 
-    fn fill<'a>(&self, index: usize, block: &'a mut Block) -> &'a mut Block {
+    fn fill<'a>(&self, index: usize, parameters: Parameters, block: &'a mut Block) -> &'a mut Block {
         let (per_block, total, lead_in) = (self.samples_per_block, self.record.samples, self.stepping.lead_in);
         block.sample_steps.clear();
         // Only the targets' columns rely on being zeroed.
@@ -111,13 +137,13 @@ impl<'r> Schedule<'r> {
             block.samples = 0..0;
             for early in index * per_block..lead_in.min((index + 1) * per_block) {
                 let sample = (early + lead_in.next_multiple_of(total) - lead_in) % total;
-                self.append(sample..sample + 1, block);
+                self.append(sample..sample + 1, parameters, block);
             }
             block.sample_steps.clear();
             return block;
         };
         block.samples = index * per_block..total.min((index + 1) * per_block);
-        self.append(block.samples.clone(), block);
+        self.append(block.samples.clone(), parameters, block);
         let width = self.row_width();
         for (output, target) in self.record.targets.iter().enumerate() {
             let column = width - 2 * (self.record.targets.len() - output);
@@ -130,8 +156,12 @@ impl<'r> Schedule<'r> {
     }
 
     /// Adds the steps of some intervals, with their weights at zero.
-    fn append(&self, samples: Range<usize>, block: &mut Block) {
+    fn append(&self, samples: Range<usize>, parameters: Parameters, block: &mut Block) {
         let mut first = samples.start;
+        if first == 0 && self.starts_gently && self.stepping.lead_in == 0 {
+            self.append_alike(0..1, &split(&self.input_times, 8 + 5 * self.substeps(0), 5), parameters, block);
+            first = 1;
+        }
         // Neighbours with as many substeps share their moments, and are filled a column at a time.
         while first < samples.end {
             let count = self.substeps(first);
@@ -143,41 +173,55 @@ impl<'r> Schedule<'r> {
                 }
             };
             if count == self.stepping.substeps {
-                self.append_alike(first..end, &self.moments, block);
+                self.append_alike(first..end, &self.usual, parameters, block);
             } else {
-                self.append_alike(first..end, &moments(&self.input_times, count), block);
+                self.append_alike(first..end, &split(&self.input_times, count, 1), parameters, block);
             }
             first = end;
         }
     }
 
-    fn append_alike(&self, samples: Range<usize>, moments: &[Moment], block: &mut Block) {
-        let (record, width) = (&self.record, self.row_width());
-        let (count, start) = (moments.len() / self.input_times.len(), block.steps * width);
+    fn append_alike(&self, samples: Range<usize>, substeps: &[Substep], parameters: Parameters, block: &mut Block) {
+        let (record, width, count) = (&self.record, self.row_width(), substeps.len());
+        let (start, stride) = (block.steps * width, count * width);
         block.sample_steps.extend((0..samples.len()).map(|place| block.steps + place * count));
         block.steps += samples.len() * count;
         block.rows.resize(block.steps * width, 0.0);
-        let (stride, share) = (count * width, 1.0 / count as f64);
-        for (substep, moments) in moments.chunks(self.input_times.len()).enumerate() {
+        for (substep, Substep { span, moments }) in substeps.iter().enumerate() {
             let rows = &mut block.rows[start..];
             let lengths = Column { rows, stride, place: substep * width, samples: samples.clone() };
+            let length = |sample: usize| match record.interval(sample) {
+                0.0 => -self.usual_step(),
+                interval => interval * span.length,
+            };
             match record.times {
                 // Only the record's last interval can differ, and it comes alone.
-                Times::Even(_) => lengths.fill(std::iter::repeat(record.interval(samples.start) * share)),
-                Times::Stamps(_) => lengths.fill(samples.clone().map(|sample| record.interval(sample) * share)),
+                Times::Even(_) => lengths.fill(std::iter::repeat(length(samples.start))),
+                Times::Stamps(_) => lengths.fill(samples.clone().map(length)),
             }
             for (time, moment) in moments.iter().enumerate() {
-                for (channel, (signal, hold)) in record.inputs.iter().enumerate() {
+                for (channel, Input { signal, hold, delay }) in record.inputs.iter().enumerate() {
                     let place = substep * width + 1 + time * record.inputs.len() + channel;
-                    hold.fill(Column { rows, stride, place, samples: samples.clone() }, record, signal, moment);
+                    let column = Column { rows, stride, place, samples: samples.clone() };
+                    let delayed = |delay| Delayed { record, signal, hold: *hold, delay };
+                    match *delay {
+                        None => hold.fill(column, record, signal, moment),
+                        Some(Delay::Fixed(delay)) => delayed(delay).fill(column, *span, moment.share),
+                        Some(Delay::Parameter(index)) => delayed(parameters(index)).fill(column, *span, moment.share),
+                    }
                 }
             }
         }
     }
 }
 
-fn moments(input_times: &[f64], substeps: usize) -> Vec<Moment> {
-    let within =
-        |substep: usize| input_times.iter().map(move |time| Moment::new((substep as f64 + time) / substeps as f64));
-    (0..substeps).flat_map(within).collect()
+/// Divides an interval at `(i / count)^power`.
+fn split(input_times: &[f64], count: usize, power: i32) -> Vec<Substep> {
+    let edge = |index: usize| (index as f64 / count as f64).powi(power);
+    let substep = |index: usize| {
+        let (start, end) = (edge(index), edge(index + 1));
+        let moments = input_times.iter().map(|time| Moment::new(start * (1.0 - time) + end * time)).collect();
+        Substep { span: Span { start, length: end - start }, moments }
+    };
+    (0..count).map(substep).collect()
 }

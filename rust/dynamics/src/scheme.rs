@@ -1,31 +1,43 @@
 //! How equations become a step, and which inputs that step reads.
 
-use freerun_kernel::{Recurrence, Shape, Step};
+use freerun_kernel::{Expr, Op, Recurrence, Shape, Step};
 
 use crate::equations::Equations;
-use crate::runge_kutta::{TABLEAUS, Tableau};
+use crate::events::Events;
+use crate::rosenbrock;
+use crate::runge_kutta::{RK4, TABLEAUS, Tableau};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scheme {
     /// The equations give the next state outright.
     Discrete,
     Explicit(&'static Tableau),
+    Rosenbrock,
+    /// RK4 that looks ahead for switches, and Rosenbrock for each run that proves too stiff for it.
+    Automatic,
+}
+
+/// A step of no length holds minus the usual one, which is how far to look ahead for switches.
+pub(crate) fn step_length<'g>(row: &[Expr<'g>]) -> Expr<'g> {
+    row[0].with(Op::Max, 0.0)
 }
 
 impl Scheme {
     /// The integrators, which is every scheme for differential equations.
     pub fn integrators() -> impl Iterator<Item = Self> {
-        TABLEAUS.iter().map(Self::Explicit)
+        TABLEAUS.iter().map(Self::Explicit).chain([Self::Rosenbrock])
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::integrators().chain([Self::Discrete]).find(|scheme| scheme.name() == name)
+        Self::integrators().chain([Self::Discrete, Self::Automatic]).find(|scheme| scheme.name() == name)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Discrete => "discrete",
             Self::Explicit(tableau) => tableau.name,
+            Self::Rosenbrock => "rosenbrock",
+            Self::Automatic => "automatic",
         }
     }
 
@@ -34,6 +46,7 @@ impl Scheme {
         match self {
             Self::Discrete => 0,
             Self::Explicit(tableau) => tableau.order,
+            Self::Rosenbrock | Self::Automatic => 3,
         }
     }
 
@@ -42,6 +55,7 @@ impl Scheme {
         let mut times = match self {
             Self::Discrete => vec![0.0],
             Self::Explicit(tableau) => tableau.times.to_vec(),
+            Self::Rosenbrock | Self::Automatic => rosenbrock::INPUT_TIMES.to_vec(),
         };
         times.dedup();
         times
@@ -59,10 +73,20 @@ impl Scheme {
                 [v.parameters, states, &v.inputs[1 + place * channels..][..channels]].concat()
             };
             let update = |time: f64, states: &[_]| equations.update.call(v.graph, &arguments(time, states));
-            let outputs = equations.observe.call(v.graph, &arguments(0.0, v.states));
+            let (start, length) = (arguments(0.0, v.states), step_length(v.inputs));
+            if self == Self::Automatic && !v.states.is_empty() {
+                let events = Events::foresee(equations, v.states, v.inputs[0].then(Op::Abs), arguments);
+                let outputs = events.observe(&start);
+                let next =
+                    RK4.step(equations, v.states, length, |time, states| events.update(&arguments(time, states)));
+                return Step { next, outputs };
+            }
+            let outputs = equations.observe.call(v.graph, &start);
             let next = match self {
+                _ if v.states.is_empty() => Vec::new(),
                 Self::Discrete => equations.limited(update(0.0, v.states)),
-                Self::Explicit(tableau) => tableau.step(equations, v.states, v.inputs[0], update),
+                Self::Explicit(tableau) => tableau.step(equations, v.states, length, update),
+                Self::Rosenbrock | Self::Automatic => rosenbrock::step(equations, v.states, length, arguments),
             };
             Step { next, outputs }
         })

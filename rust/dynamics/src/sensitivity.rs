@@ -3,16 +3,18 @@
 use freerun_kernel::{Batch, Kernel, Trace};
 use freerun_search::{LeastSquares, Linearization, Stopped};
 
-use crate::problem::{Evaluator, Part, Source, in_parallel, threads};
+use crate::cost::{Evaluator, WILD_COST};
+use crate::parallel::{in_parallel, threads};
+use crate::problem::{Part, Source};
 use crate::schedule::Block;
-use crate::system::Purpose;
+use crate::system::{Purpose, System};
 
 const MOST_LANES_IN_TASK: usize = 64;
 
 /// How derivatives are found. The differences are for coordinates that run from zero to one, and stay there.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Slopes {
-    /// Exact, from the graph, with one direction in each lane. They miss the movement of a switch.
+    /// Exact, from the graph, with one direction in each lane. They miss a switch or a delay moving.
     Tangents,
     /// One-sided differences this wide: the cheapest, and good to about half the digits.
     Forward(f64),
@@ -63,13 +65,34 @@ impl Evaluator<'_> {
         }
     }
 
+    /// Each point is probed with the same step, explicit or stiff, that gives its cost.
     fn probe(&self, part: &Part, points: &[f64]) -> Result<Vec<Probe>, Stopped> {
-        let (system, dimensions) = (&self.problem.system, self.problem.dimensions());
+        let system = &*self.problem.system;
+        let points: Vec<_> = points.chunks(self.problem.dimensions()).collect();
+        let value = |place: usize, index| self.problem.value(part, index, |axis| points[place][axis]);
+        let mut is_stiff = system.starts_stiff(&part.schedule, points.len(), value);
+        let mut probes: Vec<Option<Probe>> = points.iter().map(|_| None).collect();
+        for stiff_turn in [false, true] {
+            let places: Vec<_> = (0..points.len()).filter(|&place| is_stiff[place] == stiff_turn).collect();
+            if places.is_empty() {
+                continue;
+            }
+            let chosen: Vec<_> = places.iter().map(|&place| points[place]).collect();
+            let found = self.probe_with(if stiff_turn { system.stiff_twin() } else { system }, part, &chosen)?;
+            for (place, probe) in places.into_iter().zip(found) {
+                is_stiff[place] |= system.has_stiff_twin() && probe.is_wild();
+                probes[place] = Some(probe);
+            }
+        }
+        Ok(probes.into_iter().flatten().collect())
+    }
+
+    fn probe_with(&self, system: &System, part: &Part, points: &[&[f64]]) -> Result<Vec<Probe>, Stopped> {
         let is_exact = self.slopes == Slopes::Tangents;
         let kernel = system.kernel(if is_exact { Purpose::ResidualTangents } else { Purpose::Residuals });
         let lanes = self.lanes_per_point(part);
-        let mut batch = kernel.batch(points.len() / dimensions * lanes);
-        let mut probes: Vec<_> = (points.chunks(dimensions).enumerate())
+        let mut batch = kernel.batch(points.len() * lanes);
+        let mut probes: Vec<_> = (points.iter().enumerate())
             .map(|(place, point)| {
                 let columns = match is_exact {
                     true => self.seed_tangents(part, point, kernel, &mut batch, place * lanes),
@@ -79,12 +102,22 @@ impl Evaluator<'_> {
             })
             .collect();
 
-        let (mut spare, mut trace, mut rows) = (Block::default(), Trace::default(), Vec::new());
+        let together = if part.schedule.is_shared() { batch.lanes() } else { 1 };
+        let (mut batches, mut spare, mut cells) = (batch.split(together), Block::default(), Vec::new());
+        let mut traces: Vec<_> = batches.iter().map(|_| Trace::default()).collect();
         for index in 0..part.schedule.blocks() {
             self.cancel.check()?;
-            let block = part.schedule.block(index, &mut spare);
-            kernel.run(&mut batch, &block.rows, block.steps, &mut trace);
-            probes.iter_mut().for_each(|probe| probe.gather(&trace, block, system.outputs(), &mut rows));
+            let mut sample_steps = Vec::new();
+            for (batch, trace) in batches.iter_mut().zip(&mut traces) {
+                let block = part.schedule.block(index, &|index| batch.get(0, index), &mut spare);
+                kernel.run(batch, &block.rows, block.steps, trace);
+                sample_steps.clone_from(&block.sample_steps);
+            }
+            let series = |lane: usize, output| traces[lane / together].series(lane % together, output);
+            probes.iter_mut().for_each(|probe| probe.gather(series, &sample_steps, system.outputs(), &mut cells));
+            if system.has_stiff_twin() && probes.iter().all(Probe::is_wild) {
+                break;
+            }
         }
         Ok(probes)
     }
@@ -152,13 +185,23 @@ impl Column {
 }
 
 impl Probe {
-    fn gather(&mut self, trace: &Trace, block: &Block, outputs: usize, cells: &mut Vec<f64>) {
+    fn is_wild(&self) -> bool {
+        !self.products.last().is_some_and(|cost| *cost <= WILD_COST)
+    }
+
+    fn gather<S: Fn(usize) -> f64>(
+        &mut self,
+        series: impl Fn(usize, usize) -> S,
+        steps: &[usize],
+        outputs: usize,
+        cells: &mut Vec<f64>,
+    ) {
         cells.clear();
         for (column, output) in self.columns.iter().flat_map(|column| (0..outputs).map(move |output| (column, output)))
         {
-            let [ahead, behind] = column.lanes.map(|lane| trace.series(lane, column.first_output + output));
+            let [ahead, behind] = column.lanes.map(|lane| series(lane, column.first_output + output));
             let Column { scale, subtracted, .. } = *column;
-            cells.extend(block.sample_steps.iter().map(move |&step| scale * (ahead(step) - subtracted * behind(step))));
+            cells.extend(steps.iter().map(move |&step| scale * (ahead(step) - subtracted * behind(step))));
         }
         freerun_kernel::add_column_products(cells, self.columns.len(), &mut self.products);
     }

@@ -2,10 +2,13 @@
 
 use std::sync::OnceLock;
 
-use freerun_kernel::{Backend, Batch, Kernel, Recurrence};
+use freerun_kernel::{Backend, Batch, Kernel, Recurrence, Step, Trace};
 
 use crate::equations::Equations;
+use crate::feedback::Feedback;
 use crate::loss::{Loss, summed_squares};
+use crate::rosenbrock::fastest_decay;
+use crate::schedule::Schedule;
 use crate::scheme::Scheme;
 
 /// What a kernel is for.
@@ -17,20 +20,63 @@ pub(crate) enum Purpose {
     ResidualTangents,
     /// No outputs, and the cost so far as a last state.
     Cost,
+    /// Not a step: the fastest rate of decay, from the model's own inputs.
+    Stiffness,
 }
+
+/// The stiff step factorises a matrix with a row for each state, which grows too large to compile.
+const MOST_STIFF_STATES: usize = 100;
+/// RK4 is unstable once a decay rate times the step passes 2.785.
+const STABILITY_LIMIT: f64 = 2.7;
 
 pub struct System {
     pub equations: Equations,
     pub scheme: Scheme,
     loss: Loss,
+    feedback: Option<Feedback>,
     backend: Backend,
     step: Recurrence,
-    kernels: [OnceLock<Kernel>; 4],
+    kernels: [OnceLock<Kernel>; 5],
+    stiff: OnceLock<Box<System>>,
 }
 
 impl System {
-    pub fn new(equations: Equations, scheme: Scheme, loss: Loss, backend: Backend) -> Self {
-        Self { step: scheme.step(&equations), equations, scheme, loss, backend, kernels: Default::default() }
+    pub fn new(equations: Equations, scheme: Scheme, loss: Loss, feedback: Option<Feedback>, backend: Backend) -> Self {
+        let step = scheme.step(&equations);
+        let step = feedback.as_ref().map(|feedback| feedback.steer(&step)).unwrap_or(step);
+        Self { step, equations, scheme, loss, feedback, backend, kernels: Default::default(), stiff: OnceLock::new() }
+    }
+
+    pub(crate) fn has_stiff_twin(&self) -> bool {
+        self.scheme == Scheme::Automatic && (1..=MOST_STIFF_STATES).contains(&self.equations.shape.states)
+    }
+
+    /// The system for the runs that are too stiff for this one. It reads the same rows.
+    pub(crate) fn stiff_twin(&self) -> &System {
+        self.stiff.get_or_init(|| {
+            let (equations, loss, feedback) = (self.equations.clone(), self.loss.clone(), self.feedback.clone());
+            Box::new(Self::new(equations, Scheme::Rosenbrock, loss, feedback, self.backend))
+        })
+    }
+
+    /// Which of `count` candidates are too stiff from their first step. Limits could keep such a run finite.
+    pub(crate) fn starts_stiff(
+        &self,
+        schedule: &Schedule,
+        count: usize,
+        value: impl Fn(usize, usize) -> f64,
+    ) -> Vec<bool> {
+        if !self.has_stiff_twin() || count == 0 {
+            return vec![false; count];
+        }
+        let (kernel, mut trace) = (self.kernel(Purpose::Stiffness), Trace::default());
+        let mut batch = kernel.batch(count);
+        for lane in 0..count {
+            (0..kernel.shape().values()).for_each(|index| batch.set(lane, index, value(lane, index)));
+        }
+        let inputs: Vec<_> = schedule.record.inputs.iter().map(|input| input.signal[0]).collect();
+        kernel.run(&mut batch, &inputs, 1, &mut trace);
+        (0..count).map(|lane| trace.series(lane, 0)(0) * schedule.usual_step() > STABILITY_LIMIT).collect()
     }
 
     pub fn outputs(&self) -> usize {
@@ -51,6 +97,10 @@ impl System {
                 Purpose::Residuals => residuals(),
                 Purpose::ResidualTangents => residuals().with_tangents(),
                 Purpose::Cost => summed_squares(&residuals()),
+                Purpose::Stiffness => Recurrence::new(self.equations.shape, |v| {
+                    let rate = fastest_decay(&self.equations, &[v.parameters, v.states, v.inputs].concat());
+                    Step { next: v.states.to_vec(), outputs: vec![rate] }
+                }),
             };
             Kernel::new(&recurrence, self.backend)
         })

@@ -12,10 +12,25 @@ pub struct Trajectory {
     pub outputs: Vec<f64>,
     /// The first sample at which an output or a state is not finite.
     pub diverged_at: Option<usize>,
+    /// Whether the stiff step had to take over.
+    pub was_stiff: bool,
 }
 
 /// Runs one candidate, given as its parameters and then its initial states, through a record with no targets.
 pub fn simulate(system: &System, schedule: &Schedule, values: &[f64], cancel: &Cancel) -> Result<Trajectory, Stopped> {
+    let starts_stiff = system.starts_stiff(schedule, 1, |_, index| system.admissible(index, values[index]))[0];
+    let explicit = (!starts_stiff).then(|| roll_out(system, schedule, values, cancel)).transpose()?;
+    match explicit {
+        Some(run) if run.diverged_at.is_none() || !system.has_stiff_twin() => Ok(run),
+        _ => {
+            let stiff = Trajectory { was_stiff: true, ..roll_out(system.stiff_twin(), schedule, values, cancel)? };
+            let lasts_as_long = |run: &Trajectory| stiff.diverged_at.is_some_and(|end| run.diverged_at >= Some(end));
+            Ok(explicit.filter(lasts_as_long).unwrap_or(stiff))
+        }
+    }
+}
+
+fn roll_out(system: &System, schedule: &Schedule, values: &[f64], cancel: &Cancel) -> Result<Trajectory, Stopped> {
     let (kernel, samples, width) = (system.kernel(Purpose::Outputs), schedule.record.samples, system.outputs());
     let mut batch = kernel.batch(1);
     values.iter().enumerate().for_each(|(index, &value)| batch.set(0, index, system.admissible(index, value)));
@@ -25,7 +40,7 @@ pub fn simulate(system: &System, schedule: &Schedule, values: &[f64], cancel: &C
     let mut outputs = Vec::with_capacity(samples * width);
     for index in 0..schedule.blocks() {
         cancel.check()?;
-        let block = schedule.block(index, &mut spare);
+        let block = schedule.block(index, &|index| values[index], &mut spare);
         before.copy_values_from(&batch);
         kernel.run(&mut batch, &block.rows, block.steps, &mut trace);
         let start = outputs.len();
@@ -45,10 +60,10 @@ pub fn simulate(system: &System, schedule: &Schedule, values: &[f64], cancel: &C
         if let Some(sample) = sample.filter(|&sample| sample < samples) {
             outputs.truncate(sample * width);
             outputs.resize(samples * width, f64::NAN);
-            return Ok(Trajectory { outputs, diverged_at: Some(sample) });
+            return Ok(Trajectory { outputs, diverged_at: Some(sample), was_stiff: false });
         }
     }
-    Ok(Trajectory { outputs, diverged_at: None })
+    Ok(Trajectory { outputs, diverged_at: None, was_stiff: false })
 }
 
 /// Goes through a block again a step at a time, and counts the samples before a state fails.

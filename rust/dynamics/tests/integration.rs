@@ -16,7 +16,7 @@ fn system(rate: Rate, scheme: Scheme, backend: Backend) -> System {
         observe: Function::new(3, |_, v| vec![v[1]]),
         limits: vec![(f64::NEG_INFINITY, f64::INFINITY)],
     };
-    System::new(equations, scheme, Loss::Squares, backend)
+    System::new(equations, scheme, Loss::Squares, None, backend)
 }
 
 fn rk4() -> Scheme {
@@ -33,8 +33,13 @@ fn schedule(
 ) -> Schedule<'static> {
     let samples = input.len();
     let targets = y.into_iter().map(|values| Target { values, weights: vec![1.0; samples] }).collect();
-    let record =
-        Record { samples, times: Times::Even(dt), inputs: vec![(input.into(), hold)], targets, periodic: false };
+    let record = Record {
+        samples,
+        times: Times::Even(dt),
+        inputs: vec![Input { signal: input.into(), hold, delay: None }],
+        targets,
+        periodic: false,
+    };
     Schedule::new(record, scheme, Stepping { substeps, usual_interval: None, lead_in: 0 })
 }
 

@@ -68,6 +68,18 @@ impl Batch {
         self.values.0.clone_from(&other.values.0);
     }
 
+    /// The same lanes, in batches of `size`.
+    pub fn split(self, size: usize) -> Vec<Self> {
+        let part = |first: usize| {
+            let mut part = Self::new(self.width, self.per_lane, size.min(self.lanes - first));
+            for lane in 0..part.lanes {
+                (0..self.per_lane).for_each(|index| part.set(lane, index, self.get(first + lane, index)));
+            }
+            part
+        };
+        (0..self.lanes).step_by(size).map(part).collect()
+    }
+
     /// Drops a lane, and moves the last one into its place.
     pub fn swap_remove(&mut self, lane: usize) {
         self.lanes -= 1;

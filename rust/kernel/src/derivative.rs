@@ -3,6 +3,8 @@
 //! Jumps (`select`, `sign`, `floor`) are differentiated branch by branch, so these derivatives miss the
 //! movement of a switch. Callers check [`Function::jumps_with`] first.
 
+use std::ops::Range;
+
 use crate::function::Function;
 use crate::graph::{Expr, Graph, Node};
 use crate::op::Op;
@@ -35,6 +37,24 @@ impl Function {
             tangents.push(derivative);
         }
         (self.pick_results(&values), self.pick_results(&tangents))
+    }
+
+    /// A row for each result, with its derivative by each of the `chosen` arguments.
+    pub fn jacobian<'g>(
+        &self,
+        graph: &'g Graph,
+        arguments: &[Expr<'g>],
+        chosen: Range<usize>,
+    ) -> Vec<Vec<Tangent<'g>>> {
+        let mut rows = vec![Vec::new(); self.results.len()];
+        for column in chosen {
+            let direction: Vec<_> =
+                (0..arguments.len()).map(|index| (index == column).then(|| graph.number(1.0))).collect();
+            rows.iter_mut()
+                .zip(self.call_with_tangents(graph, arguments, &direction).1)
+                .for_each(|(row, slope)| row.push(slope));
+        }
+        rows
     }
 }
 

@@ -121,6 +121,11 @@ impl<'g> Expr<'g> {
         self.node().constant()
     }
 
+    /// Whether the two are one node, as equal expressions are.
+    pub fn is_same(self, other: Self) -> bool {
+        self.id == other.id
+    }
+
     fn is_truth(self) -> bool {
         match self.node() {
             Node::Apply(op, _) => op.gives_truth(),

@@ -25,6 +25,7 @@ mod op;
 mod products;
 mod program;
 mod recurrence;
+mod switches;
 
 pub use backend::{Backend, BackendError};
 pub use batch::{Batch, Trace};
@@ -34,3 +35,4 @@ pub use kernel::Kernel;
 pub use op::Op;
 pub use products::add_column_products;
 pub use recurrence::{Recurrence, Shape, Step, Variables};
+pub use switches::{Blend, Switch};

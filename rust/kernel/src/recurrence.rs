@@ -26,6 +26,7 @@ impl Shape {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Variables<'a, 'g> {
     pub graph: &'g Graph,
     pub parameters: &'a [Expr<'g>],
@@ -72,6 +73,12 @@ impl Recurrence {
         let mut next = self.step.call(graph, &[parameters, states, inputs].concat());
         let outputs = next.split_off(self.shape.states);
         Step { next, outputs }
+    }
+
+    /// A row for each next state and then each output, with its derivative by each of the first `count` states.
+    pub fn state_slopes<'g>(&self, v: Variables<'_, 'g>, count: usize) -> Vec<Vec<Option<Expr<'g>>>> {
+        let first = self.shape.parameters;
+        self.step.jacobian(v.graph, &[v.parameters, v.states, v.inputs].concat(), first..first + count)
     }
 
     /// The same recurrence carrying one directional derivative, so that each lane can follow its own.

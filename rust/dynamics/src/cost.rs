@@ -1,0 +1,127 @@
+//! The cost of many candidates on many records.
+
+use freerun_kernel::Trace;
+use freerun_search::{Objective, Stopped};
+
+use crate::cancel::Cancel;
+use crate::parallel::{in_parallel, threads};
+use crate::problem::{Part, Problem};
+use crate::schedule::Block;
+use crate::sensitivity::Slopes;
+use crate::system::{Purpose, System, is_finite};
+
+/// A task's candidates share each block while it is in the cache. More would push it out.
+const MOST_LANES_IN_TASK: usize = 256;
+/// Steps times candidates: less than this is done sooner than it is handed to another thread.
+const LEAST_WORK_IN_TASK: usize = 4096;
+/// Costs are scaled to be about a hundred for a useless model. One far beyond that may be an unstable step.
+pub(crate) const WILD_COST: f64 = 1e7;
+
+/// A problem, as the optimisers see it.
+pub struct Evaluator<'a> {
+    pub problem: &'a Problem,
+    pub slopes: Slopes,
+    pub cancel: &'a Cancel,
+}
+
+impl Objective for Evaluator<'_> {
+    fn costs(&self, points: &[f64], ceilings: Option<&[f64]>) -> Result<Vec<f64>, Stopped> {
+        let (problem, kernel) = (self.problem, self.problem.system.kernel(Purpose::Cost));
+        let count = points.len() / problem.dimensions();
+        let least = (LEAST_WORK_IN_TASK / problem.steps()).max(1);
+        let per_thread = count.div_ceil(threads());
+        let lanes = per_thread.max(least).min(MOST_LANES_IN_TASK).next_multiple_of(kernel.width());
+        let tasks = in_parallel(count.div_ceil(lanes), |task| {
+            let members = task * lanes..count.min((task + 1) * lanes);
+            let points = &points[members.start * problem.dimensions()..members.end * problem.dimensions()];
+            self.sum_over_parts(points, ceilings.map(|ceilings| &ceilings[members]))
+        });
+        Ok(tasks.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+    }
+}
+
+impl Evaluator<'_> {
+    /// Adds in the records' order either way, so that a cost does not depend on how the work was shared.
+    fn sum_over_parts(&self, points: &[f64], ceilings: Option<&[f64]>) -> Result<Vec<f64>, Stopped> {
+        let parts = &self.problem.parts;
+        let mut totals = vec![0.0; points.len() / self.problem.dimensions()];
+        if let Some(ceilings) = ceilings {
+            parts.iter().try_for_each(|part| self.add_costs(part, points, ceilings, &mut totals))?;
+            return Ok(totals);
+        }
+        let unlimited = vec![f64::INFINITY; totals.len()];
+        let shares = in_parallel(parts.len(), |part| {
+            let mut costs = totals.clone();
+            self.add_costs(&parts[part], points, &unlimited, &mut costs).map(|()| costs)
+        });
+        for costs in shares {
+            totals.iter_mut().zip(costs?).for_each(|(total, cost)| *total += cost);
+        }
+        Ok(totals)
+    }
+
+    /// Runs one record, and again with the stiff step for the candidates that need it.
+    fn add_costs(&self, part: &Part, points: &[f64], ceilings: &[f64], totals: &mut [f64]) -> Result<(), Stopped> {
+        let (system, dimensions) = (&*self.problem.system, self.problem.dimensions());
+        let value = |member: usize, index| self.problem.value(part, index, |axis| points[member * dimensions + axis]);
+        let before = totals.to_vec();
+        let is_alive = |member: &usize| before[*member].is_finite() && before[*member] <= ceilings[*member];
+        let starts_stiff = system.starts_stiff(&part.schedule, totals.len(), value);
+        let (mut stiff, plain): (Vec<_>, Vec<_>) =
+            (0..totals.len()).filter(is_alive).partition(|&member| starts_stiff[member]);
+        let run = |system: &System, members: &[usize], totals: &mut [f64]| {
+            let together = if part.schedule.is_shared() { totals.len() } else { 1 };
+            members
+                .chunks(together)
+                .try_for_each(|members| self.roll_out(system, part, members.to_vec(), value, ceilings, totals))
+        };
+
+        run(system, &plain, totals)?;
+        stiff.extend(
+            plain.iter().filter(|&&member| system.has_stiff_twin() && totals[member] - before[member] > WILD_COST),
+        );
+        if stiff.is_empty() {
+            return Ok(());
+        }
+        stiff.iter().for_each(|&member| totals[member] = before[member]);
+        run(system.stiff_twin(), &stiff, totals)
+    }
+
+    /// A candidate gives up its lane when it diverges, or when it passes its ceiling.
+    fn roll_out(
+        &self,
+        system: &System,
+        part: &Part,
+        mut members: Vec<usize>,
+        value: impl Fn(usize, usize) -> f64,
+        ceilings: &[f64],
+        totals: &mut [f64],
+    ) -> Result<(), Stopped> {
+        let (kernel, cost_so_far) = (system.kernel(Purpose::Cost), part.sources.len());
+        let mut batch = kernel.batch(members.len());
+        for (lane, &member) in members.iter().enumerate() {
+            (0..part.sources.len()).for_each(|index| batch.set(lane, index, value(member, index)));
+        }
+        let (mut spare, mut trace) = (Block::default(), Trace::default());
+        for index in 0..part.schedule.blocks() {
+            if members.is_empty() {
+                break;
+            }
+            self.cancel.check()?;
+            let block = part.schedule.block(index, &|index| batch.get(0, index), &mut spare);
+            kernel.run(&mut batch, &block.rows, block.steps, &mut trace);
+            let is_last = index + 1 == part.schedule.blocks();
+            for lane in (0..members.len()).rev() {
+                let member = members[lane];
+                let total = totals[member] + batch.get(lane, cost_so_far);
+                let total = if is_finite(kernel, &batch, lane) { total } else { f64::INFINITY };
+                if is_last || total > ceilings[member] || total.is_infinite() {
+                    totals[member] = total;
+                    members.swap_remove(lane);
+                    batch.swap_remove(lane);
+                }
+            }
+        }
+        Ok(())
+    }
+}

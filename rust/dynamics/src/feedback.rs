@@ -1,0 +1,120 @@
+//! Steps that are steered by measurements, which arrive as extra inputs at the start of each interval.
+
+use freerun_kernel::{Expr, Op, Recurrence, Step, Variables};
+
+use crate::scheme::step_length;
+
+/// Inputs are counted within the model's own, as at the start of a step.
+#[derive(Clone, Debug)]
+pub enum Feedback {
+    /// An extended Kalman filter, whose outputs are predictions from the measurements before each sample.
+    ///
+    /// The states are the model's own, then the lower triangle of their covariance, then the running mean
+    /// square of each one's rate. The last parameter is the gain: the variance that a state picks up in a
+    /// sample, as a multiple of the square of its change in that sample. So no state needs a scale.
+    Filter {
+        states: usize,
+        /// From here on, each measured output has a value, and a one or zero for whether it is there.
+        first_input: usize,
+        /// The variance to assume for each measured output's noise.
+        noise: Vec<f64>,
+        /// The usual time between samples.
+        interval: f64,
+    },
+    /// The states are set to the inputs after `first_input`, at each sample where that input is not zero.
+    Restart { first_input: usize },
+}
+
+/// The share of the running mean square that each sample replaces.
+const FORGETTING: f64 = 0.02;
+
+impl Feedback {
+    pub(crate) fn steer(&self, step: &Recurrence) -> Recurrence {
+        Recurrence::new(step.shape(), |v| match self {
+            Self::Filter { states, first_input, noise, interval } => {
+                let measured = &v.inputs[1 + first_input..];
+                let mut belief = Belief { mean: v.states.to_vec(), count: *states };
+                let outputs = step.call(v).outputs;
+                for (output, &noise) in noise.iter().enumerate() {
+                    belief.hear(step, v, output, [measured[2 * output], measured[2 * output + 1]], noise);
+                }
+                Step { next: belief.advance(step, v, *interval), outputs }
+            }
+            Self::Restart { first_input } => {
+                let (is_due, given) = (v.inputs[1 + first_input], &v.inputs[2 + first_input..]);
+                let states: Vec<_> =
+                    v.states.iter().zip(given).map(|(&own, &given)| is_due.select(given, own)).collect();
+                step.call(Variables { states: &states, ..v })
+            }
+        })
+    }
+}
+
+/// All the filter's states, of which the first `count` are the model's.
+struct Belief<'g> {
+    mean: Vec<Expr<'g>>,
+    count: usize,
+}
+
+impl<'g> Belief<'g> {
+    fn covariance(&self, a: usize, b: usize) -> usize {
+        self.count + a.max(b) * (a.max(b) + 1) / 2 + a.min(b)
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+        (0..self.count).flat_map(|a| (0..=a).map(move |b| (a, b)))
+    }
+
+    /// The covariance times a sparse vector.
+    fn spread_along(&self, slopes: &[Option<Expr<'g>>]) -> Vec<Expr<'g>> {
+        let column = |a: usize| (0..self.count).map(|b| self.mean[self.covariance(a, b)]).collect::<Vec<_>>();
+        (0..self.count).map(|a| dot(slopes, &column(a))).collect()
+    }
+
+    /// Takes in one output's measurement.
+    fn hear(
+        &mut self,
+        step: &Recurrence,
+        v: Variables<'_, 'g>,
+        output: usize,
+        [value, is_there]: [Expr<'g>; 2],
+        noise: f64,
+    ) {
+        let here = Variables { states: &self.mean, ..v };
+        let slopes = step.state_slopes(here, self.count).swap_remove(self.mean.len() + output);
+        let surprise = value - step.call(here).outputs[output];
+        let spread = self.spread_along(&slopes);
+        let trust = is_there / (dot(&slopes, &spread).with(Op::Max, 0.0) + noise);
+        for (state, &spread) in self.mean.iter_mut().zip(&spread) {
+            *state = *state + spread * trust * surprise;
+        }
+        for (a, b) in self.pairs() {
+            let place = self.covariance(a, b);
+            self.mean[place] = self.mean[place] - spread[a] * trust * spread[b];
+        }
+    }
+
+    fn advance(&self, step: &Recurrence, v: Variables<'_, 'g>, interval: f64) -> Vec<Expr<'g>> {
+        let here = Variables { states: &self.mean, ..v };
+        let (mut next, slopes) = (step.call(here).next, step.state_slopes(here, self.count));
+        let spreads: Vec<_> = slopes[..self.count].iter().map(|row| self.spread_along(row)).collect();
+        for (a, b) in self.pairs() {
+            next[self.covariance(a, b)] = dot(&slopes[a], &spreads[b]);
+        }
+        let (gain, samples) = (v.parameters[v.parameters.len() - 1], step_length(v.inputs) / interval);
+        let per_sample = samples.with(Op::Equal, 0.0).select(0.0, 1.0 / samples);
+        for state in 0..self.count {
+            let (variance, usual) = (self.covariance(state, state), self.mean.len() - self.count + state);
+            let change = (next[state] - self.mean[state]) * per_sample;
+            next[variance] = next[variance] + gain * samples * (change * change + self.mean[usual]);
+            let share = (FORGETTING * samples).with(Op::Min, 1.0);
+            next[usual] = self.mean[usual] + share * (change * change - self.mean[usual]);
+        }
+        next
+    }
+}
+
+fn dot<'g>(sparse: &[Option<Expr<'g>>], dense: &[Expr<'g>]) -> Expr<'g> {
+    let products = sparse.iter().zip(dense).filter_map(|(a, &b)| a.map(|a| a * b));
+    products.fold(dense[0].graph.number(0.0), |sum, product| sum + product)
+}
