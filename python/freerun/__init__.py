@@ -1,6 +1,6 @@
 """Nonlinear system identification, with every model judged by how well it simulates."""
 
-from . import datasets, optimizers
+from . import datasets, optimizers, signals
 from ._core import __version__
 from ._data import Data
 from ._errors import FreerunError, FreerunWarning, Interrupted
@@ -30,4 +30,5 @@ __all__ = [
     "load",
     "minimize",
     "optimizers",
+    "signals",
 ]

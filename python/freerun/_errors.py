@@ -49,6 +49,12 @@ def finite_number(value: object, what: str) -> float:
     return float(value)
 
 
+def positive_number(value: object, what: str) -> float:
+    if (number := finite_number(value, what)) <= 0:
+        raise FreerunError(f"{what} must be above zero, not {value!r}.")
+    return number
+
+
 def whole_number(value: object, what: str, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
         span = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
