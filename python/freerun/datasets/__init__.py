@@ -1,0 +1,10 @@
+"""Public benchmark records.
+
+Each is read from the folder that the environment variable FREERUN_DATA names, if it is there. Otherwise it
+is downloaded from its publisher once, checked against its checksum, and kept in the user's cache.
+"""
+
+from ._benchmarks import Benchmark, BoucWenTests, SilverboxTests, bouc_wen, cascaded_tanks, silverbox
+from ._bouc_wen import bouc_wen_record
+
+__all__ = ["Benchmark", "BoucWenTests", "SilverboxTests", "bouc_wen", "bouc_wen_record", "cascaded_tanks", "silverbox"]
