@@ -4,6 +4,7 @@ from . import datasets, optimizers, signals
 from ._core import __version__
 from ._data import Data
 from ._errors import FreerunError, FreerunWarning, Interrupted
+from ._excitation import ExcitationStudy, excitation_study
 from ._model import Model, load
 from ._param import Param
 from ._score import Score
@@ -15,6 +16,7 @@ __all__ = [
     "ODE",
     "Data",
     "Discrete",
+    "ExcitationStudy",
     "FreerunError",
     "FreerunWarning",
     "History",
@@ -27,6 +29,7 @@ __all__ = [
     "backend",
     "backends",
     "datasets",
+    "excitation_study",
     "load",
     "minimize",
     "optimizers",

@@ -1,0 +1,159 @@
+"""Running an excitation study."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array
+from .._data import Data
+from .._data.signals import as_floats
+from .._errors import FreerunError, finite_number, unknown_name, whole_number
+from .._model import Model
+from .._spectrum import Band, lines_within
+from .noise import Noise
+from .result import ExcitationStudy, Trial
+
+
+def excitation_study(
+    system: Model,
+    signals: Mapping[str, Data],
+    levels: Sequence[float] | Mapping[str, Sequence[float]],
+    *,
+    linear: Model,
+    nonlinear: Model,
+    noise: float | Sequence[float],
+    noise_band: Band | None = None,
+    runs: int = 1,
+    confidence: float = 0.99,
+    seed: int | None = None,
+    linear_options: Mapping[str, Any] | None = None,
+    nonlinear_options: Mapping[str, Any] | None = None,
+) -> ExcitationStudy:
+    """Finds how hard, and with what, a system must be driven for its nonlinearity to show through the noise.
+
+    For each signal at each level, this simulates `system`, adds noise, and fits both models, as in section 3
+    of Worden et al. 2018. The nonlinearity counts as identifiable from the lowest level at which, and at every
+    level above which, the nonlinear fit would beat the linear one on a repeat of the experiment with
+    probability `confidence` or more. A repeat has the same input and new noise, so overfitting earns nothing.
+
+    Args:
+        system: The truth: a model that has a value for everything.
+        signals: By name, records that hold an input, with its `dt` and `hold`, and whether it is `periodic`.
+        levels: The RMS values to scale every signal to, or a dict with a list for each signal.
+        linear: The baseline to fit.
+        nonlinear: The model to fit.
+        noise: The RMS of the Gaussian noise on the outputs: one for all, or one each.
+        noise_band: The noise's lowest and highest frequency. Left out, it is white.
+        runs: How often to fit each model to each record, with other seeds. The best fit is the one judged.
+        seed: One seed gives one study. Left out, one is drawn and reported.
+        linear_options, nonlinear_options: Further arguments for that model's `fit`, such as `method`.
+
+    >>> import freerun as fr
+    >>> ranges = {"a": (0.1, 10), "b": (0, 10)}
+    >>> lag = fr.ODE(lambda x, u, p: {"y": u.u - p.a * x.y - p.b * x.y**3}, {"y": 0}, ranges, ["u"])
+    >>> steps = fr.Data(fr.signals.steps(200, seed=0), dt=0.1, hold="zoh")
+    >>> study = fr.excitation_study(
+    ...     lag.with_params(a=1, b=1), {"steps": steps}, [0.01, 0.1, 1, 10],
+    ...     linear=lag.with_params(b=0), nonlinear=lag, noise=0.01, seed=0,
+    ... )
+    >>> study.identifiable_from
+    {'steps': 1.0}
+    """
+    for name, model in (("system", system), ("linear", linear), ("nonlinear", nonlinear)):
+        if not isinstance(model, Model):
+            raise FreerunError(f"{name} must be a model, such as an fr.ODE, not {model!r}.")
+    runs = whole_number(runs, "runs", 1)
+    if not 0.5 < finite_number(confidence, "confidence") < 1:
+        raise FreerunError(f"confidence must lie between 0.5 and 1, not {confidence!r}.")
+    seed = int(np.random.default_rng().integers(2**32)) if seed is None else whole_number(seed, "seed", 0)
+    outputs = system._output_ports.names
+    noise_rms = _positive_numbers(noise, "noise")
+    if len(noise_rms) not in (1, len(outputs)):
+        raise FreerunError(f"noise has {len(noise_rms)} values for the outputs {list(outputs)}. Give one, or one each.")
+    _check_signals(signals, noise_band)
+    levels_of = _levels_of(signals, levels)
+    contenders = [(linear, _options(linear_options, "linear")), (nonlinear, _options(nonlinear_options, "nonlinear"))]
+
+    def trial(name: str, level: float, random: np.random.Generator) -> Trial:
+        signal = signals[name]
+        inputs = _as_columns(signal.u)
+        u = _named(inputs * (level / np.sqrt(np.mean(inputs**2))), signal.inputs)
+        clock = {"t": signal.t} if signal.dt is None and signal._clock.is_stated else {"dt": signal.dt}
+        settings: dict[str, Any] = {"hold": signal.hold, "periodic": signal.periodic, **clock}
+        clean = _as_columns(system.simulate(Data(u, **settings)))
+        if not np.isfinite(clean).all():
+            raise FreerunError(f"The system diverges under {name!r} at a level of {level:g}. Leave that level out.")
+        sensor = Noise(np.broadcast_to(noise_rms, len(outputs)), noise_band, signal.dt or 1.0)
+        data = Data(u, _named(clean + sensor.draw(len(clean), random), outputs), **settings)
+
+        (linear_fits, linear_nmse), (nonlinear_fits, nonlinear_nmse) = (
+            _ranked_fits(model, data, random.integers(2**32, size=runs).tolist(), options)
+            for model, options in contenders
+        )
+        chance = sensor.chance_of_winning(*(_errors(fits[0], data, clean) for fits in (nonlinear_fits, linear_fits)))
+        floor = float(np.mean(100 * sensor.rms**2 / _as_columns(data.y).var(axis=0)))
+        return Trial(name, level, data, linear_fits, nonlinear_fits, linear_nmse, nonlinear_nmse, floor, chance)
+
+    plan = [(name, level) for name in signals for level in levels_of[name]]
+    trials = [trial(name, level, np.random.default_rng([seed, index])) for index, (name, level) in enumerate(plan)]
+    return ExcitationStudy(tuple(trials), dict(getattr(system, "params", {})), float(confidence), seed)
+
+
+def _ranked_fits(
+    model: Any, data: Data, seeds: list[int], options: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], tuple[float, ...]]:
+    fits = [model.fit(data, seed=seed, **options) for seed in seeds]
+    scores = [fit.score(data, warmup=0).nmse for fit in fits]
+    return tuple(fits[index] for index in np.argsort(scores)), tuple(sorted(scores))
+
+
+def _errors(fit: Model, data: Data, clean: Array) -> Array:
+    """A model may list its outputs in another order than the system does."""
+    assert data._outputs is not None
+    columns = fit._output_ports.columns(data._outputs)
+    if len(columns) != clean.shape[1]:
+        raise FreerunError(f"Both models must give all of the system's outputs, {list(data.outputs)}.")
+    return _as_columns(fit.simulate(data, warmup=0))[:, np.argsort(columns)] - clean
+
+
+def _check_signals(signals: Mapping[str, Data], noise_band: Band | None) -> None:
+    if not isinstance(signals, Mapping) or not signals:
+        raise FreerunError('signals must be a dict of name to record, such as {"chirp": fr.Data(u, dt=0.01)}.')
+    for name, signal in signals.items():
+        if not isinstance(signal, Data):
+            raise FreerunError(f"The signal {name!r} is not a record. Wrap it as fr.Data(u, dt=..., hold=...).")
+        if signal.u is None or not signal.u.any():
+            raise FreerunError(f"The signal {name!r} has no input to scale: it is missing, or zero throughout.")
+        if noise_band is not None:
+            if signal.dt is None:
+                raise FreerunError(f"noise_band needs evenly spaced samples. Give the signal {name!r} a dt.")
+            lines_within(noise_band, len(signal), signal.dt)
+
+
+def _levels_of(signals: Mapping[str, Data], levels: Any) -> dict[str, list[float]]:
+    each = levels if isinstance(levels, Mapping) else dict.fromkeys(signals, levels)
+    for name in each.keys() - signals.keys():
+        raise unknown_name("signal", name, signals)
+    return {name: np.unique(_positive_numbers(each.get(name, []), f"levels for {name!r}")).tolist() for name in signals}
+
+
+def _options(options: Mapping[str, Any] | None, kind: str) -> Mapping[str, Any]:
+    if not isinstance(options, Mapping | None) or "seed" in (options or {}):
+        raise FreerunError(f"{kind}_options must be a dict of arguments for fit, other than seed, not {options!r}.")
+    return options or {}
+
+
+def _positive_numbers(given: Any, what: str) -> Array:
+    numbers = np.atleast_1d(as_floats(given, what))
+    if numbers.ndim != 1 or not len(numbers) or not (np.isfinite(numbers) & (numbers > 0)).all():
+        raise FreerunError(f"The {what} must be one or more numbers above zero, not {given!r}.")
+    return numbers
+
+
+def _as_columns(values: Any) -> Array:
+    return np.reshape(values, (len(values), -1))
+
+
+def _named(columns: Array, names: Sequence[str]) -> dict[str, Array]:
+    return dict(zip(names, columns.T, strict=True))
