@@ -1,5 +1,6 @@
 """Timing and tables, for every benchmark."""
 
+import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -13,6 +14,11 @@ def fastest(*works: Callable[[], object], repeats: int = 15) -> list[float]:
             work()
             least[index] = min(least[index], time.perf_counter() - start)
     return least
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median, and the range in brackets."""
+    return f"{statistics.median(values):.4g} ({min(values):.4g} to {max(values):.4g})"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
