@@ -1,6 +1,6 @@
 """Nonlinear system identification, with every model judged by how well it simulates."""
 
-from . import datasets, optimizers
+from . import catalog, datasets, optimizers
 from ._core import __version__
 from ._data import Data
 from ._errors import FreerunError, FreerunWarning, Interrupted
@@ -26,6 +26,7 @@ __all__ = [
     "__version__",
     "backend",
     "backends",
+    "catalog",
     "datasets",
     "load",
     "minimize",
