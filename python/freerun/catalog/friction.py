@@ -96,7 +96,7 @@ def lugre(
     defaults: dict[str, Default] = {
         "Fc": _friction_level,
         "Fs": _friction_level,
-        "vs": lambda s: Param(1e-3 * s.velocity, 3 * s.velocity),
+        "vs": lambda s: Param(1e-3 * s.velocity, 10 * s.velocity),
         "sigma0": _bristle_stiffness,
         # Up to critical damping of the mass on the stiffest bristles.
         "sigma1": lambda s: Param(1e-3 * s.stiffness / s.frequency, 2 * (s.m * _bristle_stiffness(s).high) ** 0.5),

@@ -84,8 +84,8 @@ def bouc_wen_baber_noori(
 
     defaults = _loop(values) | {
         "d_alpha": lambda s: Param(-2 * s.stiffness / s.energy, 2 * s.stiffness / s.energy, guess=0),
-        "d_nu": lambda s: Param(0, 5 / s.energy, guess=0),
-        "d_eta": lambda s: Param(0, 5 / s.energy, guess=0),
+        "d_nu": lambda s: Param(0, 20 / s.energy, guess=0),
+        "d_eta": lambda s: Param(0, 20 / s.energy, guess=0),
         "zeta": lambda s: Param(0, 1),
         "p": lambda s: Param(0.3 / s.energy, 1000 / s.energy),
         "q": lambda s: Param(0, 0.5),
