@@ -39,6 +39,12 @@ def test_coulomb_friction_matches_scipy_while_it_slides():
     np.testing.assert_array_less(np.abs(run - expected).max(axis=0), 3e-3 * expected.std(axis=0))
 
 
+@pytest.mark.xfail(reason="The integrator chatters across the switch, and the output shows one side of it.")
+def test_a_mass_that_sticks_does_not_accelerate():
+    model = fr.catalog.coulomb(observe="acceleration", m=1, c=0, k=0, Fc=1)
+    np.testing.assert_allclose(model.simulate(fr.Data(np.full(8, 0.5), dt=0.1))[1:], 0, atol=1e-3)
+
+
 @pytest.mark.parametrize("name", [name for name in TRUTHS if name != "bouc_wen_baber_noori"])
 def test_the_defaults_recover_the_parameters(name):
     data = record(name)
