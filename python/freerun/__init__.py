@@ -1,6 +1,6 @@
 """Nonlinear system identification, with every model judged by how well it simulates."""
 
-from . import datasets, optimizers, signals
+from . import catalog, datasets, optimizers, signals
 from ._core import __version__
 from ._data import Data
 from ._errors import FreerunError, FreerunWarning, Interrupted
@@ -28,6 +28,7 @@ __all__ = [
     "__version__",
     "backend",
     "backends",
+    "catalog",
     "datasets",
     "excitation_study",
     "load",
