@@ -34,22 +34,3 @@ def chirp_record(seed: int = 0) -> fr.Data:
     force = 1000 * np.sin(2 * np.pi * t * (2 + 73 * t / 4))
     clean = bouc_wen().with_params(**BOUC_WEN_TRUTH).simulate(fr.Data(force, t=t, hold="smooth"))
     return fr.Data(force, clean + np.random.default_rng(seed).normal(0, 8e-6, len(t)), dt=1 / 15e3)
-
-
-def tanks(has_losses: bool, **stepping: Any) -> fr.ODE:
-    """Worden et al.'s Model 1 (eq. 32), or Model 2 (eq. 33), which adds a loss in proportion to each level.
-
-    The printed equations give the paper's figures once the levels are held within 0 to 10, the lower tank
-    has its own gain on what flows in (as in eq. 31), and the overflow has its own coefficient.
-    """
-
-    def equations(x: Any, u: Any, p: Any) -> dict[str, Any]:
-        outflow = p.k1 * np.sqrt(x.upper) - (p.k5 * x.upper if has_losses else 0)
-        drain = p.k3 * np.sqrt(x.lower) - (p.k6 * x.lower if has_losses else 0)
-        overflow = np.where(x.upper >= 10, p.spill * u.pump, 0)
-        return {"upper": p.k4 * u.pump - outflow, "lower": p.gain * outflow - drain + overflow}
-
-    params = dict.fromkeys(["k1", "k3", "k4", "spill"], (0.0, 0.5)) | {"gain": (0.1, 10.0)}
-    params |= dict.fromkeys(["k5", "k6"] if has_losses else [], (-0.1, 0.1))
-    levels = dict.fromkeys(["upper", "lower"], (0.0, 10.0))
-    return fr.ODE(equations, levels, params, ["pump"], ["lower"], limits=levels, **stepping)

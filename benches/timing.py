@@ -1,5 +1,6 @@
 """Timing and tables, for every benchmark."""
 
+import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -20,3 +21,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
         print(f"| {' | '.join(f'{cell:.4g}' if isinstance(cell, float) else str(cell) for cell in row)} |", flush=True)
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median, and the range in brackets."""
+    return f"{statistics.median(values):.3f} ({min(values):.3f} to {max(values):.3f})"

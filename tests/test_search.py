@@ -5,6 +5,7 @@ import pickle
 import freerun as fr
 import numpy as np
 import pytest
+from freerun.catalog.tanks import tanks_model_1, tanks_model_2
 from freerun.optimizers import JADE
 from scipy.optimize import least_squares
 
@@ -130,12 +131,10 @@ def test_huber_gives_scipys_solution_at_the_residuals_own_scale():
 
 
 @pytest.mark.parametrize(
-    ("has_losses", "train_nmse", "test_nmse"), [(False, 4.23, 5.93), (True, 1.02 * 1.03, 1.78 * 1.03)]
+    ("make", "train_nmse", "test_nmse"), [(tanks_model_1, 4.23, 5.93), (tanks_model_2, 1.02 * 1.03, 1.78 * 1.03)]
 )
-def test_the_tanks_reach_the_papers_figures(has_losses, train_nmse, test_nmse, data_folder):
-    from benches.systems import tanks
-
+def test_the_tanks_reach_the_papers_figures(make, train_nmse, test_nmse, data_folder):
     train, test = fr.datasets.cascaded_tanks()
-    fitted = tanks(has_losses).fit(train, seed=0)
+    fitted = make().fit(train, seed=0)
     assert fitted.score(train, warmup=0).nmse <= train_nmse
     assert fitted.score(test, warmup=0).nmse <= test_nmse

@@ -11,12 +11,14 @@ from collections.abc import Iterator
 
 import freerun as fr
 import numpy as np
+from freerun.catalog.tanks import tanks_model_1, tanks_model_2
 from freerun.optimizers import DE, PSO, QPSO, KrillHerd
 from matplotlib.figure import Figure
 
-from .. import systems
 from ..figures import save
-from ..timing import print_table
+from ..timing import print_table, spread
+
+MODELS = [tanks_model_1, tanks_model_2]
 
 # Training and test NMSE for Model 1, then Model 2.
 PAPER = {
@@ -30,7 +32,7 @@ PAPER = {
 def protocol(figure: Figure, runs: int, population: int, generations: int) -> Iterator[list[object]]:
     train, test = fr.datasets.cascaded_tanks()
     for index, (mean_axes, best_axes) in enumerate(figure.subplots(2, 2, sharex=True, sharey=True).T):
-        model = systems.tanks(has_losses=index == 1, integrator="heun", substeps=1)
+        model = MODELS[index](integrator="heun", substeps=1)
         for kind, paper in PAPER.items():
             start = time.perf_counter()
             fitted = model.fit(train, method=kind(population, generations), runs=runs, polish=False, seed=0)
@@ -53,17 +55,15 @@ def protocol(figure: Figure, runs: int, population: int, generations: int) -> It
 
 def defaults(seeds: int) -> Iterator[list[object]]:
     train, test = fr.datasets.cascaded_tanks()
-    for number in (1, 2):
+    for number, make in enumerate(MODELS, 1):
         rows = []
         for seed in range(seeds):
             start = time.perf_counter()
-            fitted = systems.tanks(has_losses=number == 2).fit(train, seed=seed)
+            fitted = make().fit(train, seed=seed)
             rows.append(
                 [time.perf_counter() - start, *(fitted.score(record, warmup=0).nmse for record in (train, test))]
             )
-        seconds, *scores = (
-            f"{np.median(column):.3f} ({column.min():.3f} to {column.max():.3f})" for column in np.transpose(rows)
-        )
+        seconds, *scores = map(spread, np.transpose(rows))
         yield [number, *scores, seconds]
 
 

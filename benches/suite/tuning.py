@@ -2,6 +2,7 @@
 
 import freerun as fr
 import numpy as np
+from freerun.catalog import tanks
 
 from .. import systems
 from .making import Maker, Problem, levels, simulated, tones
@@ -56,11 +57,11 @@ def dahl_friction() -> Problem:
 
 
 def tanks_model_1() -> Problem:
-    return Problem(systems.tanks(has_losses=False), fr.datasets.cascaded_tanks().train)
+    return Problem(tanks.tanks_model_1(), fr.datasets.cascaded_tanks().train)
 
 
 def tanks_model_2() -> Problem:
-    return Problem(systems.tanks(has_losses=True), fr.datasets.cascaded_tanks().train, tolerance=0.05)
+    return Problem(tanks.tanks_model_2(), fr.datasets.cascaded_tanks().train, tolerance=0.05)
 
 
 def predator_prey() -> Problem:
