@@ -71,3 +71,10 @@ def test_it_is_the_variant_that_cross_validation_chose():
     ours, chosen = cascaded_tanks(**stepping), variant(CHOSEN, **stepping)
     assert set(ours.free) == set(chosen.free)
     np.testing.assert_allclose(*(model.with_params(**RIG).simulate(PUMP) for model in (ours, chosen)), atol=1e-9)
+
+
+def test_it_beats_the_white_boxes_in_print_by_either_protocol(data_folder):
+    train, test = fr.datasets.cascaded_tanks()
+    fitted = cascaded_tanks().fit(train, seed=0)
+    assert fitted.score(test, warmup=50).rmse <= 0.22
+    assert fitted.score(test, warmup=0).rmse <= 0.22

@@ -38,7 +38,7 @@ def cascaded_tanks(*, integrator: str | None = None, substeps: int | None = None
 
     To stop at `b`, a state `x` moves towards it no faster than `|b - x| / 2 s`. So no derivative jumps, and the
     cost has no steps. The effects were chosen by blocked cross-validation on the benchmark's training record.
-    That record stays above 2.9 V, and the fitted curve should not be trusted much lower.
+    That record stays above 2.9 V, where the fitted curve turns back, so the fitted model cannot read lower.
     """
 
     def equations(x: Any, u: Any, p: Any) -> dict[str, Any]:
