@@ -39,7 +39,6 @@ def test_coulomb_friction_matches_scipy_while_it_slides():
     np.testing.assert_array_less(np.abs(run - expected).max(axis=0), 3e-3 * expected.std(axis=0))
 
 
-@pytest.mark.xfail(reason="The integrator chatters across the switch, and the output shows one side of it.")
 def test_a_mass_that_sticks_does_not_accelerate():
     model = fr.catalog.coulomb(observe="acceleration", m=1, c=0, k=0, Fc=1)
     np.testing.assert_allclose(model.simulate(fr.Data(np.full(8, 0.5), dt=0.1))[1:], 0, atol=1e-3)
@@ -57,7 +56,6 @@ def test_the_defaults_recover_degradation_and_pinching():
     assert_recovered(fr.catalog.bouc_wen_baber_noori(data).fit(data, seed=0), truth, rel=0.1)
 
 
-@pytest.mark.xfail(reason="The search keeps a step at which the true bristles are unstable.")
 def test_the_defaults_recover_bristles_that_are_faster_than_the_sampling():
     data = record("dahl", truth := TRUTHS["dahl"] | {"sigma0": 3000.0})
     assert_recovered(fr.catalog.dahl(data).fit(data, seed=0), truth)

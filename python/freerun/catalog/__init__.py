@@ -12,5 +12,17 @@ The oscillators are a mass that a force drives, `m y'' + restoring_force = force
 from .friction import coulomb, dahl, lugre
 from .hysteresis import bouc_wen, bouc_wen_baber_noori
 from .springs import duffing, linear_oscillator
+from .tanks import cascaded_tanks, tanks_model_1, tanks_model_2
 
-__all__ = ["bouc_wen", "bouc_wen_baber_noori", "coulomb", "dahl", "duffing", "linear_oscillator", "lugre"]
+__all__ = [
+    "bouc_wen",
+    "bouc_wen_baber_noori",
+    "cascaded_tanks",
+    "coulomb",
+    "dahl",
+    "duffing",
+    "linear_oscillator",
+    "lugre",
+    "tanks_model_1",
+    "tanks_model_2",
+]

@@ -58,7 +58,7 @@ def oscillator(
         motions = dict(zip(MOTIONS, (x.y, x.v, acceleration(x, u, p)), strict=True))
         return {name: motions[name] for name in observed}
 
-    return ODE(equations, states, params, ["force"], outputs, integrator=integrator, substeps=substeps)
+    return ODE(equations, states, params, ["force"], outputs, hidden=hidden, integrator=integrator, substeps=substeps)
 
 
 def signed_power(base: Any, exponent: Any) -> Any:
