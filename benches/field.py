@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import freerun as fr
 import numpy as np
 import pandas as pd
+
+import freerun as fr
 
 from .timing import print_table, spread
 

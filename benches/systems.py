@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import freerun as fr
 import numpy as np
+
+import freerun as fr
 
 BOUC_WEN_TRUTH = {"m": 2.0, "c": 10.0, "k": 5e4, "alpha": 5e4, "bg": 800.0, "bd": -1100.0}
 BOUC_WEN_RANGES = {

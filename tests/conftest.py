@@ -1,9 +1,10 @@
 import os
 from pathlib import Path
 
-import freerun as fr
 import hypothesis
 import pytest
+
+import freerun as fr
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -2,9 +2,10 @@
 
 import math
 
-import freerun as fr
 import numpy as np
 from scipy.integrate import solve_ivp
+
+import freerun as fr
 
 MOTIONS = ["displacement", "velocity", "acceleration"]
 LINEAR = {"m": 2.0, "c": 1.5, "k": 80.0}

@@ -1,8 +1,9 @@
 """Small systems with known answers."""
 
-import freerun as fr
 import numpy as np
 import scipy.signal
+
+import freerun as fr
 
 
 def lag(a=(0.1, 10), b=(0.1, 10), start=0.0, **options):

@@ -1,6 +1,7 @@
-import freerun as fr
 import numpy as np
 import pytest
+
+import freerun as fr
 
 from .oscillators import LINEAR, LOOP, MOTIONS, TRUTHS, record, solved
 

@@ -1,11 +1,11 @@
 """The catalogue's models of the cascaded tanks."""
 
-import freerun as fr
 import numpy as np
 import pytest
-from freerun.catalog import cascaded_tanks, tanks_model_1, tanks_model_2
 
+import freerun as fr
 from benches.papers.tanks_variants import CHOSEN, variant
+from freerun.catalog import cascaded_tanks, tanks_model_1, tanks_model_2
 
 RIG = {
     "pump_gain": 0.06,

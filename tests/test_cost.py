@@ -1,6 +1,7 @@
-import freerun as fr
 import numpy as np
 import pytest
+
+import freerun as fr
 
 from .plants import lag, lag_record, lag_response, steps
 

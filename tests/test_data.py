@@ -1,8 +1,9 @@
-import freerun as fr
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+
+import freerun as fr
 
 from .plants import lag
 

@@ -5,12 +5,13 @@ import threading
 import types
 import zipfile
 
-import freerun as fr
 import numpy as np
 import pooch
 import pytest
 import scipy.integrate
 import scipy.io
+
+import freerun as fr
 from freerun.datasets import _benchmarks, bouc_wen_record
 
 

@@ -3,9 +3,10 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import freerun as fr
 import numpy as np
 import pytest
+
+import freerun as fr
 from freerun._excitation.noise import Noise
 
 

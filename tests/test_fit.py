@@ -1,10 +1,11 @@
-import freerun as fr
 import numpy as np
 import pytest
+from scipy.optimize import least_squares
+
+import freerun as fr
 from freerun._whitebox.experiment import Experiment
 from freerun._whitebox.polish import trusted_slopes
 from freerun._whitebox.task import Task
-from scipy.optimize import least_squares
 
 from .plants import QUADRATIC_TRUTH, lag, lag_record, lag_response, quadratic, quadratic_signals, steps
 

@@ -3,13 +3,14 @@ import os
 import signal
 import time
 
-import freerun as fr
 import numpy as np
 import pytest
 import scipy.optimize
-from freerun.optimizers import CMAES, DE, JADE, LSHADE, PSO, QPSO, SADE, KrillHerd
 from hypothesis import given
 from hypothesis import strategies as st
+
+import freerun as fr
+from freerun.optimizers import CMAES, DE, JADE, LSHADE, PSO, QPSO, SADE, KrillHerd
 
 KINDS = [DE, JADE, SADE, LSHADE, PSO, QPSO, KrillHerd, CMAES]
 BOX = [(-3, 5)] * 3

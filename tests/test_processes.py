@@ -6,9 +6,10 @@ import subprocess
 import sys
 import threading
 
-import freerun as fr
 import numpy as np
 import pytest
+
+import freerun as fr
 
 from .plants import lag, lag_record
 

@@ -2,12 +2,13 @@
 
 import pickle
 
-import freerun as fr
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.signal
 from scipy.integrate import solve_ivp
+
+import freerun as fr
 
 from .plants import lag, lag_record, lag_response, steps
 

@@ -2,12 +2,13 @@
 
 import pickle
 
-import freerun as fr
 import numpy as np
 import pytest
+from scipy.optimize import least_squares
+
+import freerun as fr
 from freerun.catalog import tanks_model_1, tanks_model_2
 from freerun.optimizers import JADE
-from scipy.optimize import least_squares
 
 from .plants import lag, lag_record, lag_response, steps
 from .test_minimize import KINDS

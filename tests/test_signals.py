@@ -1,8 +1,9 @@
-import freerun as fr
 import numpy as np
 import pytest
 import scipy.signal
 import scipy.stats
+
+import freerun as fr
 from freerun.signals import chirp, multisine, noise, prbs, steps
 
 KINDS = [getattr(fr.signals, name) for name in fr.signals.__all__]

@@ -1,12 +1,13 @@
 import itertools
 from types import SimpleNamespace
 
-import freerun as fr
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
+
+import freerun as fr
 
 from .plants import lag, lag_record, lag_response, steps
 

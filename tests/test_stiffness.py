@@ -1,9 +1,10 @@
 """Stiff and switching equations, with no tuning."""
 
-import freerun as fr
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+
+import freerun as fr
 
 from .plants import lag, lag_record, lag_response, steps
 

@@ -3,11 +3,12 @@ import os
 import pickle
 from pathlib import Path
 
-import freerun as fr
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+import freerun as fr
 
 from .plants import lag, lag_record, quadratic, quadratic_signals
 

@@ -1,13 +1,14 @@
 import math
 
-import freerun as fr
 import mpmath
 import numpy as np
 import pytest
 import scipy.special
-from freerun._tracing.functions import UFUNCS
 from hypothesis import given
 from hypothesis import strategies as st
+
+import freerun as fr
+from freerun._tracing.functions import UFUNCS
 
 A, B = np.random.default_rng(0).uniform(-3, 3, (2, 200))
 MATRIX = np.array([[1.0, 2.0], [-0.5, 3.0]])

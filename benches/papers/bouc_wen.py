@@ -10,8 +10,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import freerun as fr
 import numpy as np
+
+import freerun as fr
 from freerun.optimizers import JADE
 
 from .. import systems

@@ -4,11 +4,12 @@ The paper gives neither DE's two rates nor the population, and the comparison ha
 usual settings are drawn.
 """
 
-import freerun as fr
 import numpy as np
 import scipy.optimize
-from freerun.optimizers import DE, JADE
 from matplotlib.figure import Figure
+
+import freerun as fr
+from freerun.optimizers import DE, JADE
 
 from ..figures import save
 from ..timing import print_table

@@ -7,9 +7,10 @@ import argparse
 import time
 from typing import Any
 
-import freerun as fr
 import numpy as np
 from matplotlib.figure import Figure
+
+import freerun as fr
 
 from ..figures import save
 from ..timing import print_table, spread

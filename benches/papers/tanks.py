@@ -9,11 +9,12 @@ import argparse
 import time
 from collections.abc import Iterator
 
-import freerun as fr
 import numpy as np
+from matplotlib.figure import Figure
+
+import freerun as fr
 from freerun.catalog import tanks_model_1, tanks_model_2
 from freerun.optimizers import DE, PSO, QPSO, KrillHerd
-from matplotlib.figure import Figure
 
 from ..figures import save
 from ..timing import print_table, spread

@@ -10,8 +10,9 @@ import argparse
 import time
 from collections.abc import Iterator
 
-import freerun as fr
 import numpy as np
+
+import freerun as fr
 from freerun.catalog import tanks
 
 from ..timing import print_table, spread

@@ -6,8 +6,9 @@
 from collections.abc import Collection
 from typing import Any
 
-import freerun as fr
 import numpy as np
+
+import freerun as fr
 
 FULL = 10.0
 CUSHION = 2.0

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import freerun as fr
 import numpy as np
+
+import freerun as fr
 
 from .. import systems
 from ..timing import fastest, print_table

@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import freerun as fr
 import numba
 import numpy as np
+
+import freerun as fr
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "less": "<", "less_equal": "<="}
 _FORMS = {"neg": "-{}", "select": "{1} if {0} else {2}", "abs": "abs({})", "min": "min({}, {})", "max": "max({}, {})"}

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-import freerun as fr
 import numpy as np
 import pygmo
 import scipy.optimize
+
+import freerun as fr
 from freerun.optimizers import CMAES, DE, JADE, LSHADE, PSO, QPSO, SADE, KrillHerd
 
 from ..timing import fastest, print_table

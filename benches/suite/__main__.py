@@ -11,9 +11,10 @@ import time
 import warnings
 from collections.abc import Callable
 
-import freerun as fr
 import numpy as np
 from scipy.optimize import differential_evolution
+
+import freerun as fr
 
 from ..peers import numba_kernels
 from ..timing import print_table

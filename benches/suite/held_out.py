@@ -1,7 +1,8 @@
 """Problems written after the default search was tuned. Do not tune on them: add new ones instead."""
 
-import freerun as fr
 import numpy as np
+
+import freerun as fr
 
 from .making import Maker, Problem, levels, simulated, tones
 

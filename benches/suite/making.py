@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import freerun as fr
 import numpy as np
 import scipy.signal
+
+import freerun as fr
 
 
 class Problem(NamedTuple):

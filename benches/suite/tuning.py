@@ -1,7 +1,8 @@
 """The problems that the default search was tuned on."""
 
-import freerun as fr
 import numpy as np
+
+import freerun as fr
 from freerun.catalog import tanks
 
 from .. import systems
