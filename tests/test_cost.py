@@ -49,3 +49,8 @@ def test_a_second_record_is_not_mistaken_for_the_first():
 def test_the_wrong_number_of_columns_is_refused():
     with pytest.raises(fr.FreerunError, match=r"\['a', 'b'\].*\(2, 77\)"):
         lag().cost(DATA, CANDIDATES.T)
+
+
+def test_a_huge_cost_is_still_the_true_one():
+    expected = 100 * np.mean((lag_response(DATA.u, 0.1, 1, 1e6) - DATA.y) ** 2) / DATA.y.var()
+    assert lag().cost(DATA, [1, 1e6])[0] == pytest.approx(expected, rel=1e-3)

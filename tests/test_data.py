@@ -135,4 +135,4 @@ class TestChannels:
         left, right = np.random.default_rng(0).normal(size=(2, 50))
         y = np.r_[0, (3 * left + right)[:-1]]
         records = [fr.Data({"left": left, "right": right}, y), fr.Data({"right": right, "left": left}, y)]
-        assert model.fit(records, seed=0).score(records[1]).rmse < 1e-9
+        assert model.fit([fr.Data(np.c_[left, right], y), *records], seed=0).score(records[1]).rmse < 1e-9

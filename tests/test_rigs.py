@@ -163,3 +163,53 @@ def test_a_wrong_model_of_a_stable_plant_keeps_its_free_run_fit(seed):
     y = scipy.signal.lfilter([0, 0.1], [1, -1.85, 0.95], u) + np.random.default_rng(seed).normal(0, 0.1, 1500)
     report = lag(a=(-3, 10)).fit(fr.Data(u, y, dt=0.1), seed=seed).report
     assert (report.criterion, 10 < report.nmse["x"] < 100) == ("free_run", True)
+
+
+def test_a_budget_and_several_runs_still_recognise_an_unstable_plant():
+    fitted = lag(a=(-3, 3)).fit(disturbed(-1.5, 1000, feedback=2.0), seed=0, runs=2, max_evaluations=60_000)
+    assert (fitted.report.criterion, len(fitted.search.runs)) == ("one_step", 2)
+    assert fitted.report.evaluations <= 60_000
+
+
+def test_a_search_that_is_stopped_at_every_step_ends_as_an_unbroken_one(tmp_path):
+    """The fit is poor, so a filtered search runs within the first attempt."""
+    y = scipy.signal.lfilter([0, 0.1], [1, -1.85, 0.95], steps(100))
+    data, model = fr.Data(steps(100), y, dt=0.1, hold="zoh"), lag(a=(-3, 10))
+    for _ in range(30):
+        model.fit(data, seed=0, checkpoint=tmp_path / "fit", time_limit=1e-9)
+    assert str(model.fit(data, seed=0, checkpoint=tmp_path / "fit")) == str(model.fit(data, seed=0))
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_each_record_is_scored_and_predicted_with_its_own_parameter(periodic):
+    inputs = fr.Data(steps(), dt=0.1, periodic=periodic)
+    records = [fr.Data(steps(), lag(1, b).simulate(inputs), dt=0.1, periodic=periodic) for b in (1, 3)]
+    fitted = lag(b=fr.Param(0.1, 10, per_record=True)).fit(records, seed=0)
+    assert fitted.score(records).rmse < 1e-4
+    np.testing.assert_allclose(fitted.predict(records[1], horizon=20)[150:], records[1].y[150:], atol=1e-3)
+
+
+def test_a_periodic_record_is_predicted_without_looking_ahead():
+    y = lag_record(noise=0.1).y
+    records = [fr.Data(steps(), y + shift * (np.arange(400) >= 60), dt=0.1, periodic=True) for shift in (0, 5)]
+    before, after = lag(1, 1, substeps=1).predict(records)
+    np.testing.assert_array_equal(before[:61], after[:61])
+
+
+@pytest.mark.parametrize(
+    ("first", "message"), [(np.full(50, np.nan), "all missing"), ([-999], "wild sample"), (np.full(50, 40), "Widen")]
+)
+def test_a_warm_up_that_fails_says_so(first, message):
+    fitted, data = lag(start=(-1, 1)).fit(lag_record(), seed=0), lag_record()
+    with pytest.warns(fr.FreerunWarning, match=message):
+        fitted.score(fr.Data(data.u, np.r_[first, data.y[len(first) :]], dt=0.1))
+
+
+def test_inputs_and_outputs_given_the_wrong_way_round_are_refused():
+    with pytest.raises(fr.FreerunError, match="'x' as an input"):
+        lag().fit(fr.Data({"x": lag_record().y}, {"u": steps()}, dt=0.1))
+
+
+def test_a_stride_lengthens_the_remembered_sample_time():
+    fitted = lag().fit(lag_record(), seed=0)
+    assert fitted.score(fr.Data(steps(), lag_record().y)[::2]).rmse < 1e-4

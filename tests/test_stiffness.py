@@ -1,5 +1,7 @@
 """Stiff and switching equations, with no tuning."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -125,3 +127,59 @@ def test_a_switch_on_time_or_an_input_is_placed_within_its_step():
     model = fr.ODE(lambda x, u, p: {"a": u.t > 0.37, "b": u.u > 0.61}, {"a": 0.0, "b": 0.0}, inputs=["u"], substeps=1)
     t = np.linspace(0, 1, 5)
     np.testing.assert_allclose(model.simulate(fr.Data(t, t=t, hold="linear"))[-1], [0.63, 0.39], atol=1e-8)
+
+
+@pytest.mark.parametrize("limits", [None, {"y": (-50, 50)}])
+@pytest.mark.parametrize("frequency", [15, 30])
+def test_limits_hide_no_unstable_step_and_cost_agrees(frequency, limits):
+    model = fr.ODE(
+        lambda x, u, p: {"y": x.v, "v": -p.k * x.y}, {"y": 1.0, "v": 0.0}, {"k": (1, 1e4)}, outputs=["y"], limits=limits
+    )
+    data = fr.Data(None, np.cos(frequency * np.arange(8.0)), dt=1)
+    assert model.with_params(k=frequency**2).score(data).nmse < 1e-6
+    assert limits or model.cost(data, [frequency**2])[0] < 1e-4
+
+
+def test_stiffness_that_saturates_instead_of_blowing_up_is_seen():
+    """LuGre's bristles are stiff only while sliding, and an unstable step then leaves the run finite."""
+    truth = {"m": 1.0, "c": 0.4, "k": 20.0, "Fc": 1.0, "Fs": 1.5, "vs": 0.01, "sigma0": 1e5, "sigma1": 316.0}
+    data = fr.Data(2.5 * np.sin(0.02 * np.arange(300)), dt=0.01, hold="smooth")
+    exact = fr.catalog.lugre(**truth, integrator="rk5", substeps=1000).simulate(data)
+    for substeps in (8, 32, None):
+        np.testing.assert_allclose(
+            fr.catalog.lugre(**truth, substeps=substeps).simulate(data), exact, atol=1e-3 * exact.std()
+        )
+
+
+@pytest.mark.parametrize("is_still", [lambda v: abs(v) < 1e-6, lambda v: ~(abs(v) > 1e-6)])
+def test_stiction_holds_more_than_sliding_friction_does(is_still):
+    """The mass slides to a stop at t = 1 / 2.2. The force of 1.2 would then beat Fc = 1, but not Fs = 1.5."""
+
+    def equations(x, u, p):
+        return {"y": x.v, "v": -1.2 - np.where(is_still(x.v), np.clip(-1.2, -1.5, 1.5), np.sign(x.v))}
+
+    t = np.linspace(0, 3, 31)
+    moving = np.minimum(t, 1 / 2.2)
+    found = fr.ODE(equations, {"y": 0.0, "v": 1.0}, outputs=["y"]).simulate(fr.Data(None, t=t))
+    np.testing.assert_allclose(found, moving - 1.1 * moving**2, atol=2e-4)
+
+
+def test_a_pulse_within_one_sample_is_not_stepped_over():
+    model = fr.ODE(lambda x, u, p: {"y": np.where(abs(u.t - 3.37) < 0.025, 20, 0)}, {"y": 0.0})
+    assert model.simulate(fr.Data(None, t=np.arange(10)))[-1] == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize("held", [-0.5, 0.5])
+def test_friction_is_kinetic_from_the_sample_of_breakaway(held):
+    model = fr.catalog.coulomb(observe="acceleration", m=1, c=0, k=0, Fc=1)
+    np.testing.assert_allclose(model.simulate(fr.Data([held, held, 3, 3], dt=0.1)), [0, 0, 2, 2], atol=1e-9)
+
+
+def test_a_relaxation_jump_is_not_taken_for_a_blow_up():
+    def rates(_, x):
+        return [x[1], 100 * (1 - x[0] ** 2) * x[1] - x[0]]
+
+    t = np.arange(120.0)
+    with warnings.catch_warnings(action="ignore", category=fr.FreerunWarning):
+        found = fr.ODE(lambda x, u, p: rates(u.t, x), {"y": 2.0, "v": 0.0}, outputs=["y"]).simulate(fr.Data(None, t=t))
+    np.testing.assert_allclose(found, solve_ivp(rates, (0, 119), [2, 0], "LSODA", t, rtol=1e-9).y[0], atol=2e-3)

@@ -35,6 +35,7 @@ def test_every_ufunc_matches_numpy(name, backend):
     [
         lambda a, b: -a + 2 * b / 3 - 1 / a + (+b) - (1 - a),
         lambda a, b: a**3 + abs(b) ** 1.5 + 2**a + a**-2 + abs(a) ** b + a**0,
+        lambda a, b: (0 * a + 0.5) % 0.1 + (0 * a + 0.5) // 0.1 + np.nan_to_num(a).clip(0, 1),
         lambda a, b: a % 2 + a // b + 5 % b,
         lambda a, b: ((a > 0) & (b <= 1) | ~(a >= b)) * b + ((a != b) ^ (a < 1)) * 1.0 + (a == a),
         lambda a, b: (a > 0).astype(float) * np.float32(2) + np.int64(3) * b,

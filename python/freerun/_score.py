@@ -49,7 +49,7 @@ def score_of(simulated: Array, measured: Array, names: Sequence[str]) -> Score:
         if seen.any():
             with np.errstate(over="ignore"):
                 error = math.inf if has_diverged else float(np.mean((run[seen] - truth[seen]) ** 2))
-            variance = float(truth[seen].var())
+            variance = float((truth[seen] - truth[seen][0]).var())
             nmse = 100 * error / variance if variance else math.inf if error else 0.0
             scores[name] = Score(math.sqrt(error), nmse, int(seen.sum()))
     if not scores:

@@ -1,5 +1,6 @@
 """Matching a record's channels to a model's: by name where the names agree, otherwise by position."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,6 +16,8 @@ class Ports:
     names: tuple[str, ...]
     aliases: tuple[str, ...] = ()
     """What the training data called them, so that those columns are known again in any order."""
+    foreign: tuple[str, ...] = ()
+    """The names of the model's other signals, which a column of this kind should not have."""
 
     def columns(self, signals: Signals | None) -> list[int]:
         """Where each port's channel is among `signals`."""
@@ -30,6 +33,11 @@ class Ports:
                 f"The model has {len(self.names)} {self.kind}(s) {list(self.names)}, but the data has "
                 f"{len(given)} {list(given)}. Give one column for each, or name the columns as the model does."
             )
+        for name in set(given) & set(self.foreign) - {*self.names, *self.aliases} if is_named else ():
+            raise FreerunError(
+                f"The data gives {name!r} as an {self.kind}, but the model's {self.kind}s are {list(self.names)} and "
+                f"{name!r} is another of its signals. Check which column is which, or rename it."
+            )
         for names in vocabularies:
             folded = [_folded(name) for name in names]
             for place, name in enumerate(given):
@@ -40,10 +48,12 @@ class Ports:
                     )
         return list(range(len(given)))
 
-    def remembering(self, signals: Signals | None) -> Self:
-        if signals is None or not signals.is_named:
-            return self
-        return replace(self, aliases=tuple(signals.names[column] for column in self.columns(signals)))
+    def remembering(self, records: Iterable[Signals | None]) -> Self:
+        """With the names of the first record that has any."""
+        for signals in records:
+            if signals is not None and signals.is_named:
+                return replace(self, aliases=tuple(signals.names[column] for column in self.columns(signals)))
+        return self
 
 
 def _folded(name: str) -> str:

@@ -19,6 +19,8 @@ class Clock:
     """The interval, if it is the same throughout."""
     stamps: Array | None
     """The times, if they were given one by one."""
+    stride: int = 1
+    """How many samples of the original record each interval spans, where no time was stated."""
 
     @property
     def is_stated(self) -> bool:
@@ -46,7 +48,7 @@ class Clock:
         if self.dt is None and stamps is not None:
             return from_stamps(stamps)
         dt = None if self.dt is None else self.dt * kept.step
-        return Clock(len(kept), self.start + (self.dt or 1.0) * kept.start, dt, stamps)
+        return Clock(len(kept), self.start + (self.dt or 1.0) * kept.start, dt, stamps, self.stride * kept.step)
 
 
 def from_interval(dt: Any, samples: int) -> Clock:
@@ -57,7 +59,12 @@ def from_interval(dt: Any, samples: int) -> Clock:
 
 def from_stamps(source: Any) -> Clock:
     """Dates and durations become seconds, dates counting from the first."""
-    given = np.asarray(source)
+    try:
+        given = np.asarray(source)
+    except ValueError as error:
+        raise FreerunError(f"t must hold one time for each sample: {error}") from None
+    if given.size and isinstance(given.flat[0], str):
+        raise FreerunError(f"t holds text, such as {str(given.flat[0])!r}. Parse it first, as pandas.to_datetime does.")
     if given.dtype.kind == "O" and given.size and hasattr(given.flat[0], "toordinal"):
         given = np.array([date - given.flat[0] for date in given.flat], dtype="timedelta64[ns]")
     if given.dtype.kind in "Mm" and given.size:

@@ -148,7 +148,7 @@ def _as_holds(hold: Any, inputs: tuple[str, ...]) -> tuple[str | None, ...]:
         for name in hold.keys() - set(inputs):
             raise unknown_name("input", name, inputs)
         hold = [hold.get(name) for name in inputs]
-    is_each = isinstance(hold, list | tuple)
+    is_each = isinstance(hold, list | tuple | np.ndarray)
     for kind in hold if is_each else [hold]:
         if kind is not None and kind not in HOLDS:
             raise unknown_name("hold", kind, HOLDS)

@@ -59,6 +59,9 @@ class Control:
         self.is_interrupted = False
         self._deadline = time.monotonic() + (options.time_limit or math.inf)
         self.polish_deadline = self._deadline + max((options.time_limit or 0) / 2, 0.25)
+        if options.checkpoint is not None:
+            # A polish that was cut short would lead to other steps than those in the file.
+            self.polish_deadline = math.inf
         self._steps = 0
         self.checkpoint = None
         if options.checkpoint is not None:

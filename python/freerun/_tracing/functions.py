@@ -42,6 +42,12 @@ def _rint(x: Any) -> Any:
     return _where(abs(x) < 2.0**51, (x + 1.5 * 2.0**52) - 1.5 * 2.0**52, x)
 
 
+def _floor_divide(a: Any, b: Any) -> Any:
+    # The quotient can round up to a whole number, and the remainder's sign then shows it.
+    whole = np.floor(a / b)
+    return whole - ((a - b * whole) * b < 0)
+
+
 def _arcsinh(x: Any) -> Any:
     # Odd about zero without a jump: one of the two halves is always zero.
     def half(a: Any) -> Any:
@@ -79,8 +85,8 @@ UFUNCS: dict[str, Function] = {
     "ceil": lambda x: -np.floor(-x),
     "trunc": lambda x: np.sign(x) * np.floor(abs(x)),
     "rint": _rint,
-    "floor_divide": lambda a, b: np.floor(a / b),
-    "remainder": lambda a, b: a - b * np.floor(a / b),
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: a - b * _floor_divide(a, b),
     "fmod": lambda a, b: a - b * np.trunc(a / b),
     "fmin": lambda a, b: _where(a != a, b, _where(b != b, a, np.minimum(a, b))),
     "fmax": lambda a, b: -np.fmin(-a, -b),
@@ -119,6 +125,7 @@ def _interp(call: Function, x: Any, xp: Any, fp: Any, left: Any = None, right: A
 
 ARRAY_FUNCTIONS: dict[str, Function] = {
     "where": lambda call, condition, a, b: call(_where, condition, a, b),
+    "nan_to_num": lambda call, x, copy=True, nan=0.0: call(_where, x != x, nan, x),
     "clip": _clip,
     "select": _select,
     "interp": _interp,

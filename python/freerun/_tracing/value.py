@@ -94,6 +94,9 @@ class Traced:
             return partial(self._call, UFUNCS[name], self)
         raise AttributeError(name)
 
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return ARRAY_FUNCTIONS["clip"](self._call, self, min, max)
+
     def astype(self, _: Any) -> "Traced":
         """For `(x > 0).astype(float)`. A comparison already counts as 1 or 0."""
         if np.dtype(_).kind != "f" and not self._is_comparison():

@@ -6,6 +6,7 @@ Each attempt's best is polished on the records themselves, so a sketch can cost 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,16 +21,21 @@ from .swarm import Swarm
 from .task import Task
 
 _SWARM_SIZES = [24, 24, 24, 32, 32, 48, 48, 64, 64, 96]
-_POOR_COST = 10.0
+_POOR_COST, _HOPELESS_COST = 10.0, 50.0
 _ONLY_NOISE = "nothing but noise is left to explain"
+
+Advice: TypeAlias = Callable[[Minima], Array]
+"""Finds a point by other means, and counts its work."""
 
 
 class DefaultSearch:
-    def __init__(self, task: Task, setup: Setup, open_holds: list[int], control: Control, run: int) -> None:
+    def __init__(
+        self, task: Task, setup: Setup, open_holds: list[int], control: Control, run: int, spent: int = 0
+    ) -> None:
         self._task, self._open_holds, self._control = task, open_holds, control
         self._random = control.random(run)
         self._minima = Minima(task.point({}), control)
-        self._minima.negligible = NEGLIGIBLE_COST
+        self._minima.negligible, self._minima.evaluations = NEGLIGIBLE_COST, spent
         self._detail = 0
         self._sketch = sketch_of(task, 0)
         self._polished: list[tuple[float, Estimate]] = []
@@ -37,7 +43,7 @@ class DefaultSearch:
         self._swarm = Swarm(self._sketch, setup, self._random, control, self._minima)
         self.best = Estimate(task.point({}), math.inf, setup)
 
-    def run(self, advice: Callable[[], Array] | None = None, attempts: int | None = None) -> tuple[Estimate, Result]:
+    def run(self, advice: Advice | None = None, attempts: int | None = None) -> tuple[Estimate, Result]:
         """If the first attempt fits poorly, `advice` is asked for a point to try."""
         minima = self._minima
         try:
@@ -61,7 +67,7 @@ class DefaultSearch:
             self._keep_unfinished_attempt()
         return self.best, minima.result(status)
 
-    def _attempt(self, size: int, advice: Callable[[], Array] | None) -> tuple[Estimate, str | None]:
+    def _attempt(self, size: int, advice: Advice | None) -> tuple[Estimate, str | None]:
         """Also gives the reason, if there is one, why no other attempt is needed."""
         task, sketch, attempt = self._task, self._sketch, self._minima.round_count
         setup = replace(self._swarm.setup, holds=self.best.setup.holds)
@@ -79,9 +85,11 @@ class DefaultSearch:
         swarm.scatter(size // 4, 1)
         first_cost, first_hits, starts = swarm.best_cost, swarm.hits, len(swarm.costs)
         is_plain = not attempt and first_hits >= max(starts / 3, 8) and first_cost < _POOR_COST
-        swarm.breed(patience=2 if is_plain else 3)
+        if not advice or first_cost < _HOPELESS_COST:
+            swarm.breed(patience=2 if is_plain else 3)
         if advice and swarm.best_cost > _POOR_COST:
-            swarm.scatter(1, 1, guesses=advice()[None, : len(sketch.unknowns)])
+            swarm.scatter(1, 1, guesses=advice(self._minima)[None, : len(sketch.unknowns)])
+            swarm.breed(patience=3)
 
         estimate = self._polish()
         if self._leaves_only_noise(estimate):

@@ -34,7 +34,7 @@ def on_bounds(task: Task, point: Array) -> list[str]:
 
 def wild_samples(task: Task, outputs: Array) -> str | None:
     """Names a few samples that stand far out from the rest, and carry much of the cost between them."""
-    residuals = task.measured - outputs
+    residuals = (task.measured - outputs) * np.sqrt(np.concatenate([e.shares() for e in task.experiments]))
     starts = np.cumsum([0, *map(len, task.experiments)])
     for name, residual, variance in zip(task.engine.spec.output_names, residuals.T, task.variances, strict=True):
         squares = np.nan_to_num(residual**2)

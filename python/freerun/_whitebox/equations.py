@@ -69,7 +69,7 @@ def _call(function: Equations, arguments: tuple[Variables, Variables, Variables]
         return function(*arguments)
     except FreerunError:
         raise
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
         # NumPy reports a value that would not become a float in words of its own.
         if isinstance(error.__cause__, FreerunError):
             raise error.__cause__ from error

@@ -10,7 +10,7 @@ import numpy as np
 from .._arrays import Array
 from .._errors import FreerunError, warn
 from .._score import score_of
-from .._search import Control, Result
+from .._search import Control, Halted, Minima, Result
 from .._search.evolution import MOST_DIMENSIONS
 from . import chaos, diagnosis, tracking
 from .default_search import DefaultSearch
@@ -44,10 +44,13 @@ def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -
         setup = replace(setup, huber=huber_thresholds(0.2 * (task.measured - medians(task.measured)), task.variances))
     task = tracking.one_step_task(task) if criterion == "one_step" else task
 
-    def advice() -> Array:
+    def advice(ledger: Minima) -> Array:
         """A filter smooths the cost, so its estimate is a good start even where a free run can be fitted."""
         filtered = tracking.one_step_task(task)
-        estimate, result = DefaultSearch(filtered, setup, open_holds, control, 0).run(attempts=3)
+        estimate, result = DefaultSearch(filtered, setup, open_holds, control, 0, ledger.evaluations).run(attempts=3)
+        ledger.evaluations = result.evaluations
+        if result.status in ("time", "interrupted"):
+            raise Halted(result.status)
         point = tracking.without_gain(estimate.point, filtered)
         if chaos.explains_everything(filtered, estimate) and chaos.defies_free_runs(
             task, point, estimate.accurate_setup
@@ -55,25 +58,22 @@ def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -
             raise _Untrackable(Outcome(filtered, estimate, result))
         return point
 
-    def search_by_default() -> Outcome:
-        may_filter = (
-            criterion == "auto" and control.budget == math.inf and 0 < len(task.engine.spec.states) <= chaos.MOST_STATES
-        )
-        runs = [DefaultSearch(task, setup, open_holds, control, 0).run(advice if may_filter else None)]
+    if method := control.options.method:
+        outcome = Outcome(task, *search_with(method, task, setup, open_holds, control, polish))
+    else:
+        may_filter = criterion == "auto" and 0 < len(task.engine.spec.states) <= chaos.MOST_STATES
+        try:
+            runs = [
+                Outcome(task, *DefaultSearch(task, setup, open_holds, control, 0).run(advice if may_filter else None))
+            ]
+        except _Untrackable as untrackable:
+            runs = [untrackable.args[0]]
         while len(runs) < control.options.runs and not control.halt:
-            runs.append(DefaultSearch(task, setup, open_holds, control, len(runs)).run())
-        best = min((estimate for estimate, _ in runs), key=lambda estimate: estimate.cost)
-        return Outcome(task, best, Result.of_runs([result for _, result in runs]))
-
-    try:
-        method = control.options.method
-        outcome = (
-            Outcome(task, *search_with(method, task, setup, open_holds, control, polish))
-            if method
-            else search_by_default()
-        )
-    except _Untrackable as untrackable:
-        outcome = untrackable.args[0]
+            runs.append(
+                Outcome(runs[0].task, *DefaultSearch(runs[0].task, setup, open_holds, control, len(runs)).run())
+            )
+        best = min(runs, key=lambda run: run.estimate.cost)
+        outcome = best._replace(result=Result.of_runs([run.result for run in runs]))
     solved = outcome.task
     result = outcome.result.mapped(lambda points: tracking.without_gain(solved.unknowns_at(points), solved))
     return outcome._replace(result=result), None if control.is_interrupted else _report(*outcome, loss)

@@ -125,8 +125,8 @@ class StateSpace(Model):
             raise unknown_name("criterion", criterion, ["auto", "free_run", "one_step"])
         options = Options(method, seed, runs, max_evaluations, time_limit, checkpoint, progress)
         records = as_records(data)
-        inputs = self._input_ports.remembering(records[0]._inputs)
-        outputs = self._output_ports.remembering(records[0]._outputs)
+        inputs = self._input_ports.remembering(record._inputs for record in records)
+        outputs = self._output_ports.remembering(record._outputs for record in records)
         experiments, dt = self._training_experiments(records, inputs, outputs)
         if weights is not None:
             experiments = with_weights(experiments, records, outputs, [weights] if isinstance(data, Data) else weights)
@@ -229,11 +229,14 @@ class StateSpace(Model):
 
     @cached_property
     def _input_ports(self) -> Ports:
-        return Ports("input", self.inputs, self._findings.input_aliases if self._findings else ())
+        return Ports("input", self.inputs, self._findings.input_aliases if self._findings else (), self.outputs)
 
     @property
     def _output_ports(self) -> Ports:
-        return Ports("output", self.outputs, self._findings.output_aliases if self._findings else ())
+        # An output that is computed may well be measured under a state's name.
+        states = self._spec.states if set(self.outputs) <= self._spec.states.keys() else ()
+        aliases = self._findings.output_aliases if self._findings else ()
+        return Ports("output", self.outputs, aliases, (*self.inputs, *states))
 
     def _training_experiments(
         self, records: list[Data], inputs: Ports, outputs: Ports, dt: float | None = None
@@ -268,17 +271,17 @@ class StateSpace(Model):
         given = self._checked_initial(initial)
         values = self._values[0] | given
         unknown = [name for name in self._spec.local if name not in given]
+        # A periodic record forgets its initial state, but not its own parameters.
+        matters = unknown if not record.periodic else self._spec.params.keys() & unknown
         if warmup is None:
-            warmup = min(warm.DEFAULT_WARMUP, len(record) // 4) if unknown and not record.periodic else 0
+            warmup = min(warm.DEFAULT_WARMUP, len(record) // 4) if matters else 0
         warmup = whole_number(warmup, "warmup", 0, len(record))
 
-        can_warm = bool(warmup and unknown and record.y is not None and not record.periodic)
+        can_warm = bool(warmup and unknown and record.y is not None)
         experiment = self._experiment(record, can_warm)
-        if can_warm and (window := experiment[:warmup]).shares().any():
+        if can_warm:
             self._require([*values, *unknown])
-            known = {name: value for name, value in values.items() if name not in unknown}
-            variances = self._findings.variances if self._findings else None
-            values = warm.initial_states(self._engine, window, self._setup, known, values, variances)
+            values = warm.warmed(self._engine, experiment, warmup, self._setup, values, unknown, self._findings)
         self._require(values)
         return experiment, values, warmup
 
@@ -290,7 +293,10 @@ class StateSpace(Model):
     def _predictions(self, record: Data, horizon: int) -> Array:
         experiment, ranges = self._experiment(record, True), self._spec.free
         middles = {name: (r.low + r.high) / 2 for name, r in ranges.items() if name in self._spec.states}
-        self._require(values := middles | self._values[0])
+        values = middles | self._values[0]
+        if own := self._spec.params.keys() & self._spec.local:
+            values |= {name: value for name, value in self._start(record, None, None)[1].items() if name in own}
+        self._require(values)
         # Without a fit, a free run says how large the outputs are. The measurements may not, being later.
         variances = (
             self._findings.variances if self._findings else spread_of_run(self._engine, experiment, self._setup, values)

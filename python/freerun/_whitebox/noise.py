@@ -22,7 +22,11 @@ _LAGS = range(1, 9)
 
 def _can_tell(task: Task) -> bool:
     """A filter can whiten the errors of a wrong model too."""
-    return len(task.measured) >= _LEAST_SAMPLES and task.engine.feedback is None
+    return (
+        task.measured.size >= _LEAST_SAMPLES
+        and len(task.measured) >= _LEAST_SAMPLES / 4
+        and task.engine.feedback is None
+    )
 
 
 def could_be_noise(task: Task, cost: float) -> bool:

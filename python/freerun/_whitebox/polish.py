@@ -1,5 +1,6 @@
 """From a point near the minimum to the minimum itself, under the hold, step and loss that suit it."""
 
+import itertools
 import math
 import time
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from .._arrays import Array
 from .._data import HOLDS
 from .engine import Setup
 from .robust import huber_thresholds
-from .stepping import Checked, check, joined, root_mean_square, simulation_allowance
+from .stepping import Checked, check, finer_steps, joined, root_mean_square, simulation_allowance
 from .task import Task
 
 # Tangents miss how a parameter moves the moment of a switch. Differences see it if they are wide enough
@@ -116,9 +117,19 @@ def _made_accurate(task: Task, estimate: Estimate) -> tuple[Estimate, Task]:
             error = fine.outputs - joined(task.runs(estimate.point, setup))
             relative_error = np.nan_to_num(root_mean_square(error) / np.sqrt(task.variances), nan=0.0)
         if task.engine.switches or not np.isfinite(error).all() or (relative_error > 0.01).any():
-            estimate = descend(task, estimate.point, fine.setup)
             if fine.doubt:
-                break
+                # No step is accurate, so the slow finest one is not worth descending at.
+                refit = descend(task, estimate.point, _halved(task, setup, 3))
+                return checked(task, replace(refit, checked=fine)), task
+            estimate = descend(task, estimate.point, fine.setup)
+            continue
+        closer = _halved(task, setup, 2)
+        is_mostly_error = (
+            root_mean_square(error) > root_mean_square(np.nan_to_num(task.measured - fine.outputs))
+        ).any()
+        if is_mostly_error and closer.step and fine.setup.step and closer.step >= fine.setup.step:
+            # The estimate owes more to the step than to the noise, so its slopes may mislead too.
+            estimate = replace(descend(task, estimate.point, closer), checked=fine)
             continue
         corrected = task.shifted(-error)
         refit = descend(corrected, estimate.point, setup)
@@ -128,6 +139,10 @@ def _made_accurate(task: Task, estimate: Estimate) -> tuple[Estimate, Task]:
         if (30 * relative_error * root_mean_square(outputs - fine.outputs) <= _allowance(task, setup, outputs)).all():
             return estimate, corrected
     return checked(task, estimate), task
+
+
+def _halved(task: Task, setup: Setup, times: int) -> Setup:
+    return [setup, *itertools.islice(finer_steps(task.engine, task.experiments, setup), times)][-1]
 
 
 def _with_best_holds(task: Task, best: Estimate, channels: list[int]) -> Estimate:

@@ -3,6 +3,7 @@
 The same goes for how long a periodic record is left to settle.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -18,8 +19,7 @@ from .task import Task
 
 _FINEST = 1024
 """Substeps at which halving gives up."""
-_AFFORDABLE = 64
-"""Explicit substeps that are worth taking to confirm a stiff run."""
+_CAUSES = "The system may be chaotic, or far faster or slower than the record."
 MOST_PERIODS = 1024
 MOST_STEPS = 50_000_000
 """In one run through all the records. One refinement is always allowed, however long they are."""
@@ -78,18 +78,25 @@ def check(
 ) -> Checked:
     """Refines `setup` until one more refinement changes no output by more than its allowance, as an RMS."""
 
+    is_clamped = engine.has_limits and not engine.spec.integrator and setup.integrator == "automatic"
+
     def run_all(setup: Setup) -> list[Run]:
         return [engine.run(experiment, setup, own) for experiment, own in zip(experiments, values, strict=True)]
 
     def agree(coarse: list[Run], fine: list[Run], setup: Setup) -> bool:
-        ends = [(a.diverged_at, b.diverged_at) for a, b in zip(coarse, fine, strict=True)]
-        if any(end != (None, None) for end in ends):
-            # A true blow-up keeps its place. One that comes of too long a step moves, unless it is at once.
-            return all(a == b and (a is None or a > 3) for a, b in ends) and engine.substeps(experiments[0], setup) >= 8
+        # Only the finest step can tell a blow-up from a sudden jump, which also keeps its place as the step shrinks.
+        if any(run.diverged_at is not None for run in (*coarse, *fine)):
+            return False
         with np.errstate(over="ignore", invalid="ignore"):
             change = root_mean_square(joined(coarse) - joined(fine))
             allowed = allowance(joined(fine), engine.substeps(experiments[0], setup))
-            return bool((np.isfinite(change) & (change <= allowed)).all())
+            if not (np.isfinite(change) & (change <= allowed)).all():
+                return False
+            if not is_clamped or all(run.was_stiff for run in fine):
+                return True
+            # Limits can keep an unstable run finite, and even the same at two lengths of step.
+            gap = root_mean_square(joined(run_all(replace(setup, integrator="rosenbrock"))) - joined(fine))
+            return not (gap > 0.1 * root_mean_square(joined(fine) - joined(fine)[0]) + allowed).any()
 
     first, runs, doubt, is_current = setup, run_all(setup), None, True
     for name, refinements in _REFINEMENTS.items():
@@ -103,28 +110,11 @@ def check(
             setup = finer
         doubt = doubt if is_settled else name
     diverged_at = next((run.diverged_at for run in runs if run.diverged_at is not None), None)
-    found = Checked(setup, joined(runs), diverged_at, doubt)
-
-    if engine.spec.integrator or engine.spec.substeps or setup.integrator != "automatic" or diverged_at is not None:
-        return found
-    if engine.has_limits:
-        # Limits can keep an unstable explicit run finite, even the same at two lengths of step.
-        stiff_setup = replace(setup, integrator="rosenbrock")
-        with np.errstate(over="ignore", invalid="ignore"):
-            gap = root_mean_square(joined(run_all(stiff_setup)) - found.outputs)
-        if doubt or (gap > 0.1 * root_mean_square(found.outputs - found.outputs[0])).any():
-            stiff = check(engine, experiments, values, replace(first, integrator="rosenbrock"), allowance)
-            return found if stiff.doubt or stiff.diverged_at is not None else stiff
-    is_cheap = engine.substeps(experiments[0], setup) < _AFFORDABLE and _AFFORDABLE * len(found.outputs) < MOST_STEPS
-    if is_cheap and not engine.has_limits and any(run.was_stiff for run in runs):
-        # The stiff step damps ringing that is too fast for it, and does so alike at two lengths of step.
-        longest = max(experiment.clock.usual_interval or 1.0 for experiment in experiments)
-        explicit = replace(setup, step=longest / _AFFORDABLE, integrator="rk4")
-        others = run_all(explicit)
-        if all(run.diverged_at is None for run in others) and not agree(runs, others, explicit):
-            confirmed = check(engine, experiments, values, explicit, allowance)
-            return found if confirmed.diverged_at is not None else confirmed
-    return found
+    if doubt and is_clamped:
+        stiff = check(engine, experiments, values, replace(first, integrator="rosenbrock"), allowance)
+        if not stiff.doubt and stiff.diverged_at is None:
+            return stiff
+    return Checked(setup, joined(runs), diverged_at, doubt)
 
 
 def joined(runs: Sequence[Run]) -> Array:
@@ -144,9 +134,7 @@ def simulation_allowance(outputs: Array, engine: Engine, substeps: int) -> Array
     return share * root_mean_square(outputs - outputs[0]) + 1e-12 * np.abs(outputs[0])
 
 
-def accurate_run(
-    engine: Engine, experiment: Experiment, setup: Setup, values: Mapping[str, float], is_quiet: bool = False
-) -> Run:
+def accurate_run(engine: Engine, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
     if not _can_refine(engine, [experiment]):
         return engine.run(experiment, setup, values)
 
@@ -154,9 +142,22 @@ def accurate_run(
         return simulation_allowance(outputs, engine, substeps)
 
     _, outputs, diverged_at, doubt = check(engine, [experiment], [values], setup, allowance)
-    if doubt and diverged_at is None and not is_quiet:
-        warn(f"The free run still changes with {doubt}, at the limit of refinement. The system may be chaotic.")
+    if doubt and diverged_at is None:
+        warn(f"The free run still changes with {doubt}, at the limit of refinement. {_CAUSES}")
     return Run(outputs, diverged_at)
+
+
+def rough_run(engine: Engine, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
+    """With a few halvings at most, for a run that measurements keep on track."""
+    run = engine.run(experiment, setup, values)
+    for finer in itertools.islice(finer_steps(engine, [experiment], setup), 5):
+        coarse, run = run, engine.run(experiment, finer, values)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if (
+                root_mean_square(coarse.outputs - run.outputs) <= 10 * simulation_allowance(run.outputs, engine, 1)
+            ).all():
+                break
+    return run
 
 
 def accurate_costs(task: Task, setup: Setup, candidates: Array) -> Array:

@@ -19,7 +19,7 @@ _STEPS, _STEPS_ON_A_PART = 10, 6
 _TOLERANCE = 1e-3
 # An NMSE this small, which the polish will remove, is not worth a shorter step.
 _SLIGHT_COST = 0.05
-_MOST_GENERATIONS = 30
+_MOST_GENERATIONS, _MOST_SUBSTEPS = 30, 128
 
 
 class Swarm:
@@ -108,9 +108,12 @@ class Swarm:
     def _descend(self, task: Task, points: Array, steps: int) -> tuple[Array, Array]:
         """Shortens the swarm's step, and goes on, for as long as the best cost depends on that step."""
         points, costs = self._descend_once(task, points, steps)
+        most_substeps = _MOST_SUBSTEPS if task.engine.feedback is None else _MOST_SUBSTEPS // 8
         for finer in finer_steps(task.engine, task.experiments, self.setup):
             best = np.argmin(costs)
-            if costs[best] == np.inf or self._ledger.evaluations_left < 1:
+            # The step is not to blame for a fit that is worse than the mean, and no search affords a very short one.
+            is_short = task.engine.substeps(task.experiments[0], finer) > most_substeps
+            if costs[best] > 100 or is_short or self._ledger.evaluations_left < 1:
                 break
             if abs(self._costs(task, finer, points[best][None])[0] - costs[best]) <= 0.15 * costs[best] + _SLIGHT_COST:
                 break

@@ -18,7 +18,7 @@ def timed_for_ode(experiment: Experiment, fitted_dt: float | None) -> Experiment
         return experiment
     if fitted_dt is None:
         raise FreerunError("A differential equation needs the sample times. Give the Data dt= or t=.")
-    return replace(experiment, clock=from_interval(fitted_dt, len(experiment)))
+    return replace(experiment, clock=from_interval(fitted_dt * experiment.clock.stride, len(experiment)))
 
 
 def discrete_interval(experiment: Experiment, expected: float | None) -> float | None:

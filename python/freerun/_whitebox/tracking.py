@@ -15,7 +15,7 @@ from .._param import Param
 from .engine import Engine, Setup
 from .experiment import Experiment
 from .specification import Specification
-from .stepping import accurate_run
+from .stepping import rough_run
 from .task import Task
 
 MOST_STATES = 30
@@ -31,6 +31,8 @@ def _with_inputs(spec: Specification, count: int) -> Specification:
 
 
 def _fed(experiment: Experiment, signals: Sequence[Array]) -> Experiment:
+    # Settling through earlier periods would show a filter the measurements to come.
+    experiment = replace(experiment, periodic=False)
     return replace(
         experiment, inputs=(*experiment.inputs, *signals), holds=(*experiment.holds, *["instant"] * len(signals))
     )
@@ -106,7 +108,7 @@ def predictions(
     predicted = np.empty((len(experiment), count))
     for phase in range(min(horizon, len(experiment))):
         is_due = (phases == (phase + 1) % horizon).astype(float)
-        run = accurate_run(engine, _fed(experiment, [is_due, *states]), setup, values)
+        run = rough_run(engine, _fed(experiment, [is_due, *states]), setup, values)
         predicted[phase::horizon] = run.outputs[phase::horizon]
     return np.where(np.isnan(expected[:, :count]), np.nan, predicted)
 
@@ -125,7 +127,7 @@ def _best_of_filters(
     known = {name: value for name, value in engine.spec.values.items() if not isinstance(value, Param)} | {**values}
     best, least = np.full((len(fed), len(engine.spec.outputs)), np.nan), np.full(len(fed), np.inf)
     for gain in _GAINS_TRIED:
-        outputs = accurate_run(engine, fed, setup, known | {_GAIN: gain}, is_quiet=True).outputs
+        outputs = rough_run(engine, fed, setup, known | {_GAIN: gain}).outputs
         with np.errstate(over="ignore"):
             errors = np.nansum((outputs[:, : len(variances)] - fed.measured) ** 2 / variances, axis=1)
             so_far = np.r_[0, np.cumsum(errors)[:-1]]

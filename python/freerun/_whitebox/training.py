@@ -16,7 +16,10 @@ from .task import variances_of
 
 def training_variances(experiments: Sequence[Experiment], names: Sequence[str], is_robust: bool = False) -> Array:
     """Dividing each output's error by its variance takes the units out. NaN is an output never measured."""
-    variances = variances_of(experiments)
+    with np.errstate(over="ignore"):
+        variances = variances_of(experiments)
+    if (variances > 1e290).any():
+        raise FreerunError("An output is too large to be squared. Rescale it, or look for a wild sample.")
     if np.isnan(variances).all():
         raise FreerunError("Every measured output is missing or has no weight, so there is nothing to fit to.")
     for name in np.array(names)[variances == 0]:
@@ -49,4 +52,5 @@ def with_weights(experiments: list[Experiment], records: list[Data], outputs: Po
                 f"A weight must be finite and not negative, but row {bad[0, 0]} has {table[tuple(bad[0])]}."
             )
         weighted.append(replace(experiment, weights=table[:, outputs.columns(record._outputs)]))
-    return weighted
+    largest = max(float(np.max(experiment.weights)) for experiment in weighted) or 1.0  # type: ignore[arg-type]
+    return [replace(experiment, weights=np.divide(experiment.weights, largest)) for experiment in weighted]  # type: ignore[arg-type]

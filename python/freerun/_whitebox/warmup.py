@@ -1,12 +1,16 @@
 """Finding a record's initial state from its first few measured outputs."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from .._arrays import Array
+from .._errors import warn
 from .engine import Engine, Setup
 from .experiment import Experiment
+from .findings import Findings
 from .polish import settle
 from .stepping import search_setup
 from .task import Task, variances_of
@@ -15,20 +19,40 @@ DEFAULT_WARMUP = 50
 _RANDOM_STARTS = 15
 
 
-def initial_states(
+def warmed(
     engine: Engine,
-    window: Experiment,
+    experiment: Experiment,
+    samples: int,
     setup: Setup,
-    known: Mapping[str, float],
-    usual: Mapping[str, float],
-    variances: tuple[float, ...] | None,
+    usual: dict[str, float],
+    unknown: Collection[str],
+    findings: Findings | None,
 ) -> dict[str, float]:
-    """`known`, with the other states as `window` shows them. One that it cannot show keeps its `usual` value."""
+    """The values, with the `unknown` ones as the first samples show them. One that they cannot show stays as usual."""
+    window = experiment[:samples]
+    if not window.shares().any():
+        warn(f"The first {samples} outputs are all missing, so the run starts as in training. Give a longer warmup.")
+        return usual
+    if experiment.periodic:
+        assert experiment.measured is not None
+        window = replace(
+            experiment, measured=np.where(np.arange(len(experiment))[:, None] < samples, experiment.measured, np.nan)
+        )
     own = variances_of([window])
-    scales = np.where(np.isnan(own), np.nan, np.where(own > 0, own, 1.0) if variances is None else variances)
-    task = Task(engine, [window], scales, known, threads=1)
+    scales = np.where(np.isnan(own), np.nan, findings.variances if findings else np.where(own > 0, own, 1.0))
+    task = Task(engine, [window], scales, {name: value for name, value in usual.items() if name not in unknown}, 1)
     setup = search_setup(task, setup, _random_starts(task))
-    return task.values(settle(task, best_start(task, setup, task.point(usual)), setup, []).point)[0]
+    estimate = settle(task, best_start(task, setup, task.point(usual)), setup, [])
+    if (
+        findings
+        and findings.report
+        and math.inf > estimate.cost > 25 + 10 * max(findings.report.nmse.values(), default=0)
+    ):
+        warn(
+            f"No values of {list(unknown)} within their ranges fit the first {samples} outputs (NMSE "
+            f"{estimate.cost:.3g} %). Widen those ranges, or look there for a wild sample."
+        )
+    return task.values(estimate.point)[0]
 
 
 def best_start(task: Task, setup: Setup, usual: Array) -> Array:

@@ -114,8 +114,8 @@ def scales_of(records: list[Data], observed: tuple[str, ...], given: Mapping[str
 
 def _signals(records: list[Data], observed: tuple[str, ...]) -> tuple[list[Array], list[Array]]:
     """Each record's force, and the first of its observed motions."""
-    inputs = Ports("input", ("force",)).remembering(records[0]._inputs)
-    outputs = Ports("output", observed).remembering(records[0]._outputs)
+    inputs = Ports("input", ("force",)).remembering(record._inputs for record in records)
+    outputs = Ports("output", observed).remembering(record._outputs for record in records)
     forces, responses = [], []
     for record in records:
         if record._inputs is None:

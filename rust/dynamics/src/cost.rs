@@ -8,7 +8,8 @@ use crate::parallel::{in_parallel, threads};
 use crate::problem::{Part, Problem};
 use crate::schedule::Block;
 use crate::sensitivity::Slopes;
-use crate::system::{Purpose, System, is_finite};
+use crate::stiffness::Watch;
+use crate::system::{Purpose, is_finite};
 
 /// A task's candidates share each block while it is in the cache. More would push it out.
 const MOST_LANES_IN_TASK: usize = 256;
@@ -66,43 +67,51 @@ impl Evaluator<'_> {
         let value = |member: usize, index| self.problem.value(part, index, |axis| points[member * dimensions + axis]);
         let before = totals.to_vec();
         let is_alive = |member: &usize| before[*member].is_finite() && before[*member] <= ceilings[*member];
-        let starts_stiff = system.starts_stiff(&part.schedule, totals.len(), value);
+        let starts_stiff = Watch::new(system, &part.schedule, totals.len()).at_start(totals.len(), value);
         let (mut stiff, plain): (Vec<_>, Vec<_>) =
-            (0..totals.len()).filter(is_alive).partition(|&member| starts_stiff[member]);
-        let run = |system: &System, members: &[usize], totals: &mut [f64]| {
+            (0..totals.len()).filter(is_alive).partition(|member| starts_stiff.contains(member));
+        let run = |is_rescue: bool, members: &[usize], totals: &mut [f64]| {
             let together = if part.schedule.is_shared() { totals.len() } else { 1 };
             members
                 .chunks(together)
-                .try_for_each(|members| self.roll_out(system, part, members.to_vec(), value, ceilings, totals))
+                .try_for_each(|members| self.roll_out(is_rescue, part, members.to_vec(), value, ceilings, totals))
         };
 
-        run(system, &plain, totals)?;
+        run(false, &plain, totals)?;
         stiff.extend(
             plain.iter().filter(|&&member| system.has_stiff_twin() && totals[member] - before[member] > WILD_COST),
         );
         if stiff.is_empty() {
             return Ok(());
         }
-        stiff.iter().for_each(|&member| totals[member] = before[member]);
-        run(system.stiff_twin(), &stiff, totals)
+        let mut rescued = before.clone();
+        run(true, &stiff, &mut rescued)?;
+        // A wild cost that stiffness does not explain is the true one.
+        for member in stiff.into_iter().filter(|member| rescued[*member].is_finite() || starts_stiff.contains(member)) {
+            totals[member] = rescued[member];
+        }
+        Ok(())
     }
 
-    /// A candidate gives up its lane when it diverges, or when it passes its ceiling.
+    /// A candidate gives up its lane when it diverges, turns stiff, or it passes its ceiling.
     fn roll_out(
         &self,
-        system: &System,
+        is_rescue: bool,
         part: &Part,
         mut members: Vec<usize>,
         value: impl Fn(usize, usize) -> f64,
         ceilings: &[f64],
         totals: &mut [f64],
     ) -> Result<(), Stopped> {
-        let (kernel, cost_so_far) = (system.kernel(Purpose::Cost), part.sources.len());
+        let (system, cost_so_far) = (&*self.problem.system, part.sources.len());
+        let kernel = if is_rescue { system.stiff_twin() } else { system }.kernel(Purpose::Cost);
         let mut batch = kernel.batch(members.len());
         for (lane, &member) in members.iter().enumerate() {
             (0..part.sources.len()).for_each(|index| batch.set(lane, index, value(member, index)));
         }
         let (mut spare, mut trace) = (Block::default(), Trace::default());
+        let mut watch = Watch::new(system, &part.schedule, members.len()).excusing(is_rescue);
+        let mut was_stiff = vec![false; totals.len()];
         for index in 0..part.schedule.blocks() {
             if members.is_empty() {
                 break;
@@ -110,11 +119,15 @@ impl Evaluator<'_> {
             self.cancel.check()?;
             let block = part.schedule.block(index, &|index| batch.get(0, index), &mut spare);
             kernel.run(&mut batch, &block.rows, block.steps, &mut trace);
+            for lane in watch.after(block, members.len(), |lane, index| batch.get(lane, index)) {
+                was_stiff[members[lane]] = true;
+            }
             let is_last = index + 1 == part.schedule.blocks();
             for lane in (0..members.len()).rev() {
                 let member = members[lane];
                 let total = totals[member] + batch.get(lane, cost_so_far);
-                let total = if is_finite(kernel, &batch, lane) { total } else { f64::INFINITY };
+                let has_wrong_step = if is_rescue { is_last && !was_stiff[member] } else { was_stiff[member] };
+                let total = if is_finite(kernel, &batch, lane) && !has_wrong_step { total } else { f64::INFINITY };
                 if is_last || total > ceilings[member] || total.is_infinite() {
                     totals[member] = total;
                     members.swap_remove(lane);

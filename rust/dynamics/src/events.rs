@@ -11,8 +11,19 @@ use crate::equations::Equations;
 
 /// Each switch costs another evaluation of the equations. With more than this, they are left to the stages.
 const MOST_SWITCHES: usize = 12;
-/// A state that reaches a switch within this share of a step, and stays, is on it already.
-const AT_ONCE: f64 = 0.2;
+/// A sliding state misses its switch by a little. Within these shares of a step it counts as on it already.
+const ON_IT_TO_STAY: f64 = 0.2;
+const ON_IT_TO_LEAVE: f64 = 0.02;
+/// A band can be narrower than a step's error, so a state that it will catch is aimed a little short of it.
+const UNDERSHOOT: f64 = 0.9;
+
+/// A switch at the end of a step. One that has passed right through its band counts as having entered it.
+fn seen_from<'g>(start: &Switch<'g>, end: Switch<'g>) -> Switch<'g> {
+    let Some((from, to)) = start.band.zip(end.band) else { return end };
+    let has_passed = (from.offset * to.offset).with(Op::Less, 0.0).with(Op::And, from.is_inside.then(Op::Not));
+    let is_on = has_passed.select(start.is_on.then(Op::Not), end.is_on);
+    Switch { margin: has_passed.select(to.far_margin, end.margin), is_on, band: None }
+}
 
 /// The switches at the start of one step.
 pub(crate) struct Events<'a, 'g> {
@@ -49,7 +60,7 @@ impl<'a, 'g> Events<'a, 'g> {
                 let held = |other: usize| (other == index).then(|| Blend { applies: graph.number(1.0), weight });
                 states.iter().zip(evaluate(&start, &held).0).map(|(&state, slope)| state + reach * slope).collect()
             };
-            let at_end = |states: &[Expr<'g>]| evaluate(&arguments(1.0, states), &|_| None).1[index];
+            let at_end = |states: &[Expr<'g>]| seen_from(now, evaluate(&arguments(1.0, states), &|_| None).1[index]);
             let staying = ahead(is_on);
             let (towards, beyond) =
                 (at_end(&staying).margin - now.margin, at_end(&ahead(1.0 - is_on)).margin - now.margin);
@@ -58,17 +69,38 @@ impl<'a, 'g> Events<'a, 'g> {
             let before = (-now.margin / towards).with(Op::Max, 0.0).with(Op::Min, 1.0);
             let slides = (towards * beyond).with(Op::Less, 0.0);
             let after = slides.select(towards / (towards - beyond), 1.0);
+            let mut changed = (1.0 - before) * after;
+            let mut is_caught = graph.number(0.0);
+            if let Some(band) = now.band {
+                // Within a band the state either runs on to its far edge, or all but stops.
+                let width = (now.margin + band.far_margin).then(Op::Abs);
+                let to_cross = slides.select(f64::INFINITY, width / beyond.then(Op::Abs));
+                let enters = changes.with(Op::And, band.is_inside.then(Op::Not));
+                is_caught = enters.with(Op::And, graph.number(1.0).with(Op::Less, to_cross));
+                let entering = is_caught.select((1.0 - UNDERSHOOT * before) * after, changed.with(Op::Min, to_cross));
+                changed = enters.select(entering, changed);
+            }
+
             let weight = |changed: Expr<'g>| is_on + changed * (1.0 - 2.0 * is_on);
             // From exactly zero, `sign` would be zero at the first stage although the state is leaving.
             let leaves = now.margin.with(Op::Equal, 0.0).with(Op::And, towards.with(Op::NotEqual, 0.0));
-            let over_step = changes.select((1.0 - before) * after, 0.0);
-            let is_stuck = changes.with(Op::And, slides).with(Op::And, before.with(Op::Less, AT_ONCE));
-            [
-                Blend { applies: changes.with(Op::Or, leaves), weight: weight(over_step) },
-                Blend { applies: is_stuck, weight: weight(after) },
-            ]
+            let is_there = changes.with(Op::And, before.with(Op::Less, slides.select(ON_IT_TO_STAY, ON_IT_TO_LEAVE)));
+            let over_step =
+                Blend { applies: changes.with(Op::Or, leaves), weight: weight(changes.select(changed, 0.0)) };
+            let at_once = Blend { applies: is_there.with(Op::Or, leaves), weight: weight(is_there.select(after, 0.0)) };
+            ([over_step, at_once], is_caught)
         };
-        let blends = switches.iter().enumerate().map(blend_of).collect();
+        let (mut blends, caught): (Vec<_>, Vec<_>) = switches.iter().enumerate().map(blend_of).unzip();
+
+        // A state that is caught at a band's edge never reaches a switch in its middle.
+        for (band, is_caught) in switches.iter().zip(caught).filter_map(|(switch, caught)| Some((switch.band?, caught)))
+        {
+            for (inner, [over_step, _]) in switches.iter().zip(&mut blends) {
+                if inner.margin.is_same(band.offset) || inner.margin.is_same(0.0 - band.offset) {
+                    over_step.weight = is_caught.select(inner.is_on, over_step.weight);
+                }
+            }
+        }
         Self { equations, switches, blends }
     }
 

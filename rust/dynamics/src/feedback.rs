@@ -2,6 +2,7 @@
 
 use freerun_kernel::{Expr, Op, Recurrence, Step, Variables};
 
+use crate::equations::Equations;
 use crate::scheme::step_length;
 
 /// Inputs are counted within the model's own, as at the start of a step.
@@ -29,7 +30,7 @@ pub enum Feedback {
 const FORGETTING: f64 = 0.02;
 
 impl Feedback {
-    pub(crate) fn steer(&self, step: &Recurrence) -> Recurrence {
+    pub(crate) fn steer(&self, step: &Recurrence, equations: &Equations) -> Recurrence {
         Recurrence::new(step.shape(), |v| match self {
             Self::Filter { states, first_input, noise, interval } => {
                 let measured = &v.inputs[1 + first_input..];
@@ -37,6 +38,7 @@ impl Feedback {
                 let outputs = step.call(v).outputs;
                 for (output, &noise) in noise.iter().enumerate() {
                     belief.hear(step, v, output, [measured[2 * output], measured[2 * output + 1]], noise);
+                    belief.mean = equations.limited(belief.mean);
                 }
                 Step { next: belief.advance(step, v, *interval), outputs }
             }

@@ -20,6 +20,7 @@ mod runge_kutta;
 mod schedule;
 mod scheme;
 mod sensitivity;
+mod stiffness;
 mod system;
 mod trajectory;
 

@@ -7,6 +7,7 @@ use crate::cost::{Evaluator, WILD_COST};
 use crate::parallel::{in_parallel, threads};
 use crate::problem::{Part, Source};
 use crate::schedule::Block;
+use crate::stiffness::Watch;
 use crate::system::{Purpose, System};
 
 const MOST_LANES_IN_TASK: usize = 64;
@@ -70,7 +71,10 @@ impl Evaluator<'_> {
         let system = &*self.problem.system;
         let points: Vec<_> = points.chunks(self.problem.dimensions()).collect();
         let value = |place: usize, index| self.problem.value(part, index, |axis| points[place][axis]);
-        let mut is_stiff = system.starts_stiff(&part.schedule, points.len(), value);
+        let mut is_stiff = vec![false; points.len()];
+        for place in Watch::new(system, &part.schedule, points.len()).at_start(points.len(), value) {
+            is_stiff[place] = true;
+        }
         let mut probes: Vec<Option<Probe>> = points.iter().map(|_| None).collect();
         for stiff_turn in [false, true] {
             let places: Vec<_> = (0..points.len()).filter(|&place| is_stiff[place] == stiff_turn).collect();
@@ -105,16 +109,24 @@ impl Evaluator<'_> {
         let together = if part.schedule.is_shared() { batch.lanes() } else { 1 };
         let (mut batches, mut spare, mut cells) = (batch.split(together), Block::default(), Vec::new());
         let mut traces: Vec<_> = batches.iter().map(|_| Trace::default()).collect();
+        let mut watch = Watch::new(system, &part.schedule, points.len());
+        // With tangents, the parameters' come before the states.
+        let parameters = system.equations.shape.parameters;
+        let place_of = |index: usize| if is_exact && index >= parameters { index + parameters } else { index };
         for index in 0..part.schedule.blocks() {
             self.cancel.check()?;
-            let mut sample_steps = Vec::new();
+            let mut block = &Block::default();
             for (batch, trace) in batches.iter_mut().zip(&mut traces) {
-                let block = part.schedule.block(index, &|index| batch.get(0, index), &mut spare);
+                block = part.schedule.block(index, &|index| batch.get(0, index), &mut spare);
                 kernel.run(batch, &block.rows, block.steps, trace);
-                sample_steps.clone_from(&block.sample_steps);
             }
             let series = |lane: usize, output| traces[lane / together].series(lane % together, output);
-            probes.iter_mut().for_each(|probe| probe.gather(series, &sample_steps, system.outputs(), &mut cells));
+            probes.iter_mut().for_each(|probe| probe.gather(series, &block.sample_steps, system.outputs(), &mut cells));
+            let centre =
+                |point: usize, index| batches[point * lanes / together].get(point * lanes % together, place_of(index));
+            for point in watch.after(block, points.len(), centre) {
+                probes[point].products.fill(f64::INFINITY);
+            }
             if system.has_stiff_twin() && probes.iter().all(Probe::is_wild) {
                 break;
             }

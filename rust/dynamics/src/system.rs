@@ -2,13 +2,12 @@
 
 use std::sync::OnceLock;
 
-use freerun_kernel::{Backend, Batch, Kernel, Recurrence, Step, Trace};
+use freerun_kernel::{Backend, Batch, Kernel, Recurrence, Step};
 
 use crate::equations::Equations;
 use crate::feedback::Feedback;
 use crate::loss::{Loss, summed_squares};
 use crate::rosenbrock::fastest_decay;
-use crate::schedule::Schedule;
 use crate::scheme::Scheme;
 
 /// What a kernel is for.
@@ -26,8 +25,6 @@ pub(crate) enum Purpose {
 
 /// The stiff step factorises a matrix with a row for each state, which grows too large to compile.
 const MOST_STIFF_STATES: usize = 100;
-/// RK4 is unstable once a decay rate times the step passes 2.785.
-const STABILITY_LIMIT: f64 = 2.7;
 
 pub struct System {
     pub equations: Equations,
@@ -43,7 +40,7 @@ pub struct System {
 impl System {
     pub fn new(equations: Equations, scheme: Scheme, loss: Loss, feedback: Option<Feedback>, backend: Backend) -> Self {
         let step = scheme.step(&equations);
-        let step = feedback.as_ref().map(|feedback| feedback.steer(&step)).unwrap_or(step);
+        let step = feedback.as_ref().map(|feedback| feedback.steer(&step, &equations)).unwrap_or(step);
         Self { step, equations, scheme, loss, feedback, backend, kernels: Default::default(), stiff: OnceLock::new() }
     }
 
@@ -57,26 +54,6 @@ impl System {
             let (equations, loss, feedback) = (self.equations.clone(), self.loss.clone(), self.feedback.clone());
             Box::new(Self::new(equations, Scheme::Rosenbrock, loss, feedback, self.backend))
         })
-    }
-
-    /// Which of `count` candidates are too stiff from their first step. Limits could keep such a run finite.
-    pub(crate) fn starts_stiff(
-        &self,
-        schedule: &Schedule,
-        count: usize,
-        value: impl Fn(usize, usize) -> f64,
-    ) -> Vec<bool> {
-        if !self.has_stiff_twin() || count == 0 {
-            return vec![false; count];
-        }
-        let (kernel, mut trace) = (self.kernel(Purpose::Stiffness), Trace::default());
-        let mut batch = kernel.batch(count);
-        for lane in 0..count {
-            (0..kernel.shape().values()).for_each(|index| batch.set(lane, index, value(lane, index)));
-        }
-        let inputs: Vec<_> = schedule.record.inputs.iter().map(|input| input.signal[0]).collect();
-        kernel.run(&mut batch, &inputs, 1, &mut trace);
-        (0..count).map(|lane| trace.series(lane, 0)(0) * schedule.usual_step() > STABILITY_LIMIT).collect()
     }
 
     pub fn outputs(&self) -> usize {

@@ -35,4 +35,4 @@ pub use kernel::Kernel;
 pub use op::Op;
 pub use products::add_column_products;
 pub use recurrence::{Recurrence, Shape, Step, Variables};
-pub use switches::{Blend, Switch};
+pub use switches::{Band, Blend, Switch};

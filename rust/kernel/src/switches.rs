@@ -11,6 +11,17 @@ pub struct Switch<'g> {
     pub margin: Expr<'g>,
     /// Whether the comparison holds, or the sign's argument is not negative.
     pub is_on: Expr<'g>,
+    pub band: Option<Band<'g>>,
+}
+
+/// A comparison of `abs(x)`. A step can pass right through it, and end as it began.
+#[derive(Clone, Copy)]
+pub struct Band<'g> {
+    /// Zero in the middle of the band.
+    pub offset: Expr<'g>,
+    pub is_inside: Expr<'g>,
+    /// The margin from the band's other edge.
+    pub far_margin: Expr<'g>,
 }
 
 /// While `applies`, a switch is `weight` of the way from off to on, whatever its arguments.
@@ -44,12 +55,23 @@ impl Function {
             let both = degree_a.or(degree_b).map(|_| (degree_a.unwrap_or(a), degree_b.unwrap_or(b)));
             match op {
                 Op::Sign if moves[id] => {
-                    let blend = blend(Switch { margin: a, is_on: graph.number(0.0).with(Op::LessEqual, a) });
+                    let blend =
+                        blend(Switch { margin: a, is_on: graph.number(0.0).with(Op::LessEqual, a), band: None });
                     value = blend.map_or(value, |blend| blend.applies.select(2.0 * blend.weight - 1.0, value));
                 }
                 Op::Less | Op::LessEqual if moves[id] => {
-                    degrees[id] =
-                        blend(Switch { margin: b - a, is_on: value }).map(|b| b.applies.select(b.weight, value));
+                    let within_abs = |side: usize| match self.nodes[ids[side]] {
+                        Node::Apply(Op::Abs, [offset, ..]) if moves[offset] => Some(values[offset]),
+                        _ => None,
+                    };
+                    let band = |offset, is_inside, far_margin| Some(Band { offset, is_inside, far_margin });
+                    let (margin, band) = match (within_abs(0), within_abs(1)) {
+                        (Some(offset), _) => (b - a, band(offset, value, a + b)),
+                        (_, Some(offset)) => (b - a, band(offset, value.then(Op::Not), -(a + b))),
+                        _ => (b - a, None),
+                    };
+                    let blend = blend(Switch { margin, is_on: value, band });
+                    degrees[id] = blend.map(|blend| blend.applies.select(blend.weight, value));
                 }
                 Op::Not => degrees[id] = degree_a.map(|degree| 1.0 - degree),
                 Op::And => degrees[id] = both.map(|(a, b)| a * b),
