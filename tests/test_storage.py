@@ -46,6 +46,9 @@ def test_version_1_files_keep_their_meaning():
     ode, discrete = fr.load(FIXTURES / "ode-v1.json"), fr.load(FIXTURES / "discrete-v1.json")
     assert ode.score(lag_record(start=0.3)).rmse < 1e-5
     assert (ode.free, ode.hold, ode.report.seed) == (("a", "b", "x"), {"u": "zoh"}, 0)
+    rig = fr.load(FIXTURES / "ode-with-delay-v1.json")
+    assert (rig.params["late"], rig.per_record[1]["b"]) == pytest.approx((0.2, 2), rel=1e-4)
+    np.testing.assert_allclose(rig.states(fr.Data(np.ones(3), dt=1))["loss"], 1 - np.exp([0, -1, -2]), atol=1e-4)
     assert discrete.score(fr.Data(*quadratic_signals(seed=5))).rmse < 1e-9
 
 

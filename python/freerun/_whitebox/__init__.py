@@ -1,9 +1,11 @@
 """Models made from a user's own equations.
 
-`specification` holds what the user stated, and `engine` compiles it. A `task` puts records and unknowns
-together as a cost. `fitting` minimises that cost, and `stepping` makes sure that no result depends on the step.
+- What the user stated: `families`, `specification`, `equations`; and what a fit adds: `findings`, `summary`.
+- Running it: `engine` compiles it, `stepping` makes results independent of the step, and `tracking` adds a filter.
+- Fitting it: a `task` is records and unknowns as a cost. `fitting` runs `default_search` (a `swarm` on a `sketch`)
+  or `named_search`, then `polish` and `diagnosis`.
 """
 
-from .model import ODE, Discrete
+from .families import ODE, Discrete
 
 __all__ = ["ODE", "Discrete"]

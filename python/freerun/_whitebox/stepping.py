@@ -77,7 +77,6 @@ def check(
     allowance: Allowance,
 ) -> Checked:
     """Refines `setup` until one more refinement changes no output by more than its allowance, as an RMS."""
-
     is_clamped = engine.has_limits and not engine.spec.integrator and setup.integrator == "automatic"
 
     def run_all(setup: Setup) -> list[Run]:
@@ -153,9 +152,8 @@ def rough_run(engine: Engine, experiment: Experiment, setup: Setup, values: Mapp
     for finer in itertools.islice(finer_steps(engine, [experiment], setup), 5):
         coarse, run = run, engine.run(experiment, finer, values)
         with np.errstate(over="ignore", invalid="ignore"):
-            if (
-                root_mean_square(coarse.outputs - run.outputs) <= 10 * simulation_allowance(run.outputs, engine, 1)
-            ).all():
+            change = root_mean_square(coarse.outputs - run.outputs)
+            if (change <= 10 * simulation_allowance(run.outputs, engine, 1)).all():
                 break
     return run
 

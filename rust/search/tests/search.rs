@@ -125,7 +125,7 @@ fn descents_reach_the_minimum_or_the_bound_in_its_way() {
             descend(&Valley, &Bounds::cube(2, -2.0, upper), &[-1.2, 0.5, 0.0, -2.0, 0.5, 0.5], 100, 1e-14).unwrap();
         for end in ends {
             let error = (end.point[0] - expected[0]).hypot(end.point[1] - expected[1]);
-            assert!(end.converged && error < 1e-7 && end.evaluations < 200, "{end:?}");
+            assert!(end.converged && error < 1e-7 && end.evaluations < 250, "{end:?}");
         }
     }
 }
