@@ -66,6 +66,19 @@ def roll_outs() -> Iterator[list[object]]:
             yield [f"{name}, `simulate`, {samples:,}", theirs, ours, ours / theirs, ""]
 
 
+def checked_steps() -> Iterator[list[object]]:
+    record = systems.chirp_record()
+    data, values = fr.Data(record.u, record.y, dt=record.dt, hold="linear"), systems.BOUC_WEN_TRUTH
+    candidates = np.array([*values.values()]) * np.random.default_rng(0).uniform(0.9, 1.1, (128, len(values)))
+    models = systems.bouc_wen(**STEPPING), systems.bouc_wen()
+    calls = {
+        "`cost`": [partial(model.cost, data, candidates, threads=1) for model in models],
+        "`simulate`": [partial(model.with_params(**values).simulate, data) for model in models],
+    }
+    for name, (fixed, checked) in calls.items():
+        yield [name, *(1e3 * seconds for seconds in fastest(fixed, checked, repeats=5))]
+
+
 def compilations() -> Iterator[list[object]]:
     tiny = fr.Data([0.0, 1.0], [0.0, 1.0], dt=1e-4)
     cases = {
@@ -85,4 +98,5 @@ def compilations() -> Iterator[list[object]]:
 if __name__ == "__main__":
     print(f"Back end: {fr.backend()}. Times are ns per step per candidate, on one thread.")
     print_table(["Work", "numba", "freerun", "freerun / numba", "Gain from 2 threads"], roll_outs())
+    print_table(["Bouc-Wen, 30,000 samples", "One RK4 step a sample, ms", "Default, checked, ms"], checked_steps())
     print_table(["Model", "Tracing and compiling, ms"], compilations())

@@ -21,6 +21,8 @@ _TANGENTS = ("tangents", 0.0)
 _ITERATIONS = 100
 _MOST_CORRECTIONS = 12
 _HUBER_ROUNDS = 3
+# A run this short is simply refitted at the fine step, which is surer than correcting for the coarse one.
+_CHEAP_STEPS = 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +118,8 @@ def _made_accurate(task: Task, estimate: Estimate) -> tuple[Estimate, Task]:
         with np.errstate(over="ignore", invalid="ignore"):
             error = fine.outputs - joined(task.runs(estimate.point, setup))
             relative_error = np.nan_to_num(root_mean_square(error) / np.sqrt(task.variances), nan=0.0)
-        if task.engine.switches or not np.isfinite(error).all() or (relative_error > 0.01).any():
+        is_cheap = sum(len(e) * task.engine.substeps(e, fine.setup) for e in task.experiments) <= _CHEAP_STEPS
+        if is_cheap or task.engine.switches or not np.isfinite(error).all() or (relative_error > 0.01).any():
             if fine.doubt:
                 # No step is accurate, so the slow finest one is not worth descending at.
                 refit = descend(task, estimate.point, _halved(task, setup, 3))
