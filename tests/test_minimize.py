@@ -168,7 +168,7 @@ class TestDefault:
         calls = []
 
         def interrupted(x):
-            if len(calls) == 250:
+            if len(calls) == 200:
                 calls.append(x)
                 raise KeyboardInterrupt
             return calls.append(x) or rastrigin(x)

@@ -103,7 +103,7 @@ class Model(ABC):
             if record.y is None:
                 raise FreerunError("A prediction needs measured outputs. Give the Data a y, or call simulate.")
             predicted = self._predictions(record, horizon)
-            self._warn_of_divergence(record, next(iter(np.flatnonzero(np.isnan(predicted).any(axis=1))), None))
+            self._warn_of_divergence(record, next(map(int, np.flatnonzero(np.isnan(predicted).any(axis=1))), None))
             runs.append(_shaped(predicted, record))
         return runs[0] if isinstance(data, Data) else runs
 

@@ -123,12 +123,21 @@ def _interp(call: Function, x: Any, xp: Any, fp: Any, left: Any = None, right: A
     return call(interpolate, x)
 
 
+def _round(call: Function, a: Any, decimals: int = 0) -> Any:
+    return call(_rint, a * 10.0**decimals) / 10.0**decimals
+
+
+def _nan_to_num(call: Function, x: Any, copy: bool = True, nan: float = 0.0) -> Any:
+    return call(_where, x != x, nan, x)
+
+
 ARRAY_FUNCTIONS: dict[str, Function] = {
     "where": lambda call, condition, a, b: call(_where, condition, a, b),
-    "nan_to_num": lambda call, x, copy=True, nan=0.0: call(_where, x != x, nan, x),
+    "nan_to_num": _nan_to_num,
     "clip": _clip,
     "select": _select,
     "interp": _interp,
-    **dict.fromkeys(["round", "around"], lambda call, a, decimals=0: call(_rint, a * 10.0**decimals) / 10.0**decimals),
+    "round": _round,
+    "around": _round,
 }
 """Each first takes a function that applies another to traced values, or to arrays of them."""

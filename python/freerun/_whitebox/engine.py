@@ -111,5 +111,5 @@ class Engine:
     def run(self, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
         """One free run. `values` has every free parameter and initial state."""
         course = self.course(experiment, setup)
-        outputs, *ending = self.system(setup).simulate(course, [values[name] for name in self.variables])
-        return Run(outputs.reshape(len(experiment), -1), *ending)
+        outputs, diverged_at, was_stiff = self.system(setup).simulate(course, [values[name] for name in self.variables])
+        return Run(outputs.reshape(len(experiment), -1), diverged_at, was_stiff)

@@ -189,7 +189,8 @@ def search_setup(task: Task, setup: Setup, points: Array) -> Setup:
     def are_alike(costs: Array, trusted: Array, share: float) -> bool:
         better = np.argsort(trusted)[: len(points) // 4]
         better = better[np.isfinite(trusted[better])]
-        return bool(len(better)) and np.mean(np.abs(costs[better] - trusted[better]) <= share * trusted[better]) >= 0.75
+        is_near = np.abs(costs[better] - trusted[better]) <= share * trusted[better]
+        return bool(len(better) and is_near.mean() >= 0.75)
 
     def coarsest(setup: Setup) -> tuple[Setup, Array, bool]:
         costs = task.problem(setup).costs(points)

@@ -126,6 +126,7 @@ def _best_of_filters(
     )
     known = {name: value for name, value in engine.spec.values.items() if not isinstance(value, Param)} | {**values}
     best, least = np.full((len(fed), len(engine.spec.outputs)), np.nan), np.full(len(fed), np.inf)
+    assert fed.measured is not None
     for gain in _GAINS_TRIED:
         outputs = rough_run(engine, fed, setup, known | {_GAIN: gain}).outputs
         with np.errstate(over="ignore"):
