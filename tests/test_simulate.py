@@ -216,3 +216,8 @@ def test_scores_follow_their_definitions():
 def test_misuse_is_refused(call, message):
     with pytest.raises(fr.FreerunError, match=message):
         call()
+
+
+def test_a_warm_up_may_lie_within_one_repeated_stamp():
+    data = fr.Data(np.zeros(8), np.exp(-np.r_[0, 0, 0, 1:6]), t=np.r_[0, 0, 0, 1:6])
+    assert lag(1, 1, start=(-5, 5)).score(data).rmse < 1e-5

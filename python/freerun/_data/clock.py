@@ -46,7 +46,7 @@ class Clock:
         kept = range(self.samples)[rows]
         stamps = None if self.stamps is None else self.stamps[rows]
         if self.dt is None and stamps is not None:
-            return from_stamps(stamps)
+            return _classified(stamps, np.dtype(np.float64))
         dt = None if self.dt is None else self.dt * kept.step
         return Clock(len(kept), self.start + (self.dt or 1.0) * kept.start, dt, stamps, self.stride * kept.step)
 
@@ -84,10 +84,13 @@ def from_stamps(source: Any) -> Clock:
         )
     if len(stamps) > 1 and stamps[-1] == stamps[0]:
         raise FreerunError(f"t is {stamps[0]} at every row. Give times that advance, or dt= instead.")
+    return _classified(stamps, given.dtype)
 
-    # Stamps that miss an even grid only by their own rounding are even.
+
+def _classified(stamps: Array, given_as: np.dtype[Any]) -> Clock:
+    """Stamps that miss an even grid only by their own rounding are even."""
     dt = float(stamps[-1] - stamps[0]) / max(len(stamps) - 1, 1)
-    precision = np.finfo(given.dtype if given.dtype.kind == "f" else np.float64).eps
+    precision = np.finfo(given_as if given_as.kind == "f" else np.float64).eps
     rounding = min(1e-6 * dt + 2 * float(precision) * np.abs(stamps[[0, -1]]).max(), 0.25 * dt)
     is_even = dt > 0 and np.abs(stamps - stamps[0] - dt * np.arange(len(stamps))).max() <= rounding
     return Clock(len(stamps), float(stamps[0]), dt if is_even else None, stamps)

@@ -65,11 +65,6 @@ impl Kernel {
         self.width
     }
 
-    /// How many lanes it takes to keep one core busy.
-    pub fn lanes_in_flight(&self) -> usize {
-        self.width * self.engine.vectors_in_flight()
-    }
-
     /// A batch of `lanes` candidates, with every value zero.
     pub fn batch(&self, lanes: usize) -> Batch {
         Batch::new(self.width, self.shape.values(), lanes)
