@@ -145,3 +145,15 @@ RAMP = np.arange(50.0)
 def test_bad_input_is_refused(data, options, message):
     with pytest.raises(fr.FreerunError, match=message):
         fr.catalog.bouc_wen(data, **options)
+
+
+def test_the_restoring_force_and_the_hidden_state_can_be_read_back():
+    def force(t):
+        return 12 * np.sin(5 * t)
+
+    t = np.linspace(0, 4, 801)
+    y, v, acceleration = solved("bouc_wen", LOOP, force, t).T
+    signals = fr.catalog.bouc_wen(**LOOP).states(fr.Data(force(t), t=t, hold="smooth"))
+    restoring = force(t) - LOOP["m"] * acceleration
+    np.testing.assert_allclose(signals["restoring_force"], restoring, atol=1e-3)
+    np.testing.assert_allclose(signals["z"], restoring - LOOP["c"] * v - LOOP["k"] * y, atol=1e-3)
