@@ -115,17 +115,14 @@ def _made_accurate(task: Task, estimate: Estimate) -> tuple[Estimate, Task]:
         assert fine
         if fine.setup == setup:
             return estimate, task
-        with np.errstate(over="ignore", invalid="ignore"):
-            error = fine.outputs - joined(task.runs(estimate.point, setup))
-            relative_error = np.nan_to_num(root_mean_square(error) / np.sqrt(task.variances), nan=0.0)
-        is_cheap = sum(len(e) * task.engine.substeps(e, fine.setup) for e in task.experiments) <= _CHEAP_STEPS
-        if is_cheap or task.engine.switches or not np.isfinite(error).all() or (relative_error > 0.01).any():
+        if (correction := _correction(task, estimate, fine)) is None:
             if fine.doubt:
                 # No step is accurate, so the slow finest one is not worth descending at.
                 refit = descend(task, estimate.point, _halved(task, setup, 3))
                 return checked(task, replace(refit, checked=fine)), task
             estimate = descend(task, estimate.point, fine.setup)
             continue
+        error, relative_error = correction
         closer = _halved(task, setup, 2)
         is_mostly_error = (
             root_mean_square(error) > root_mean_square(np.nan_to_num(task.measured - fine.outputs))
@@ -142,6 +139,17 @@ def _made_accurate(task: Task, estimate: Estimate) -> tuple[Estimate, Task]:
         if (30 * relative_error * root_mean_square(outputs - fine.outputs) <= _allowance(task, setup, outputs)).all():
             return estimate, corrected
     return checked(task, estimate), task
+
+
+def _correction(task: Task, estimate: Estimate, fine: Checked) -> tuple[Array, Array] | None:
+    """The working step's error, and its share of each output's spread. None where a refit should be made instead."""
+    steps = sum(len(experiment) * task.engine.substeps(experiment, fine.setup) for experiment in task.experiments)
+    if steps <= _CHEAP_STEPS or task.engine.switches:
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        error = fine.outputs - joined(task.runs(estimate.point, estimate.setup))
+        share = np.nan_to_num(root_mean_square(error) / np.sqrt(task.variances), nan=0.0)
+    return (error, share) if np.isfinite(error).all() and not (share > 0.01).any() else None
 
 
 def _halved(task: Task, setup: Setup, times: int) -> Setup:
