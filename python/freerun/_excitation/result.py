@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .._data import Data
 from .._errors import unknown_name
+from .._text import aligned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -123,5 +124,4 @@ class ExcitationStudy:
             rows.append([*(f"{x:.4g}" for x in figures), f"{trial.chance:.3f}", *cells(trial.nonlinear[0].params)])
         if any(truth := cells(self.truth)):
             rows.append(["true", "", "", "", "", *truth])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return ["  " + "  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]
+        return aligned(rows, str.rjust)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from .._param import Param
 from .._score import Score
+from .._text import aligned
 from .findings import Findings, Report
 from .specification import Specification
 
@@ -13,7 +14,7 @@ def summary(title: str, spec: Specification, findings: Findings | None) -> str:
     heading = f"{title} from {', '.join(spec.inputs) or 'no input'} to {', '.join(spec.output_names)}"
     if report:
         heading += f", fitted to {report.samples:,} samples" + (f" in {report.records} records" * (report.records > 1))
-    lines = [heading, "", *_table(_value_rows(spec, findings, report)), ""]
+    lines = [heading, "", *aligned(_value_rows(spec, findings, report)), ""]
 
     facts = []
     if report:
@@ -30,7 +31,7 @@ def summary(title: str, spec: Specification, findings: Findings | None) -> str:
         facts.append(("Search", f"{report.search} (seed {report.seed})"))
         facts += [("Loss", report.loss)] * (report.loss != "squares")
         facts += [("Note", note) for note in _notes(report)]
-    return "\n".join([*lines, *_table(facts)]).rstrip()
+    return "\n".join([*lines, *aligned(facts)]).rstrip()
 
 
 def _value_rows(spec: Specification, findings: Findings | None, report: Report | None) -> list[Sequence[str]]:
@@ -71,8 +72,3 @@ def _notes(report: Report) -> list[str]:
     if report.on_bounds:
         notes.append(f"On a bound: {', '.join(report.on_bounds)}. Widen the range, unless it is a physical limit.")
     return notes + report.warnings
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
