@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import least_squares
 
 import freerun as fr
-from freerun._whitebox.experiment import Experiment
+from freerun._training.experiment import Experiment
 from freerun._whitebox.polish import trusted_slopes
 from freerun._whitebox.task import Task
 

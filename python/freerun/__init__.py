@@ -1,11 +1,12 @@
 """Nonlinear system identification, with every model judged by how well it simulates."""
 
-from . import catalog, datasets, optimizers, signals
+from . import catalog, datasets, narx, optimizers, signals
 from ._core import __version__
 from ._data import Data
 from ._errors import FreerunError, FreerunWarning, Interrupted
 from ._excitation import ExcitationStudy, excitation_study
 from ._model import Model, load
+from ._narx import NARX, Linear
 from ._param import Param
 from ._score import Score
 from ._search import History, Result, minimize
@@ -13,6 +14,7 @@ from ._settings import backend, backends
 from ._whitebox import ODE, Discrete
 
 __all__ = [
+    "NARX",
     "ODE",
     "Data",
     "Discrete",
@@ -21,6 +23,7 @@ __all__ = [
     "FreerunWarning",
     "History",
     "Interrupted",
+    "Linear",
     "Model",
     "Param",
     "Result",
@@ -33,6 +36,7 @@ __all__ = [
     "excitation_study",
     "load",
     "minimize",
+    "narx",
     "optimizers",
     "signals",
 ]

@@ -1,4 +1,4 @@
-"""The one array type that freerun computes with."""
+"""The array types that freerun computes with."""
 
 from typing import TypeAlias
 
@@ -6,3 +6,4 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]

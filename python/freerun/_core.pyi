@@ -7,7 +7,12 @@ from ._arrays import Array
 
 __all__ = [
     "Equations",
+    "Forward",
+    "Library",
+    "Paths",
+    "Polynomial",
     "Problem",
+    "Regression",
     "Run",
     "Search",
     "System",
@@ -24,6 +29,9 @@ _Range: TypeAlias = tuple[float, float, bool]
 """Low, high, and whether the scale is logarithmic."""
 _Slopes: TypeAlias = tuple[str, float]
 """One of "tangents", "forward" and "central", and the width of a difference."""
+
+_Fit: TypeAlias = tuple[Sequence[int], Sequence[float], Sequence[float]]
+"""Some of a library's terms, their coefficients, and the changes to the outputs before each record's first step."""
 
 def backends() -> list[str]: ...
 def integrators() -> list[str]: ...
@@ -119,3 +127,65 @@ class Search:
     def progress(self) -> tuple[float, float]:
         """The share done, and the best cost."""
     def runs(self) -> list[Run]: ...
+
+@final
+class Library:
+    def __new__(
+        cls,
+        shape: tuple[int, int],
+        lags: Sequence[tuple[int, int]],
+        functions: Equations | None,
+        terms: Sequence[tuple[int, Sequence[int]]],
+    ) -> Library:
+        """`shape` counts the outputs and inputs. A term is its output and factors: of `lags`, then of `functions`."""
+
+@final
+class Polynomial:
+    """A row has the outputs, the inputs, each output's weight, and whether each is fed back as measured."""
+
+    def __new__(
+        cls, library: Library, terms: Sequence[int], coefficients: Sequence[float], backend: str
+    ) -> Polynomial: ...
+    def simulate(self, rows: Array) -> Array:
+        """The outputs, row after row, from the longest lag on."""
+    def predict(self, rows: Array, blind: Array, horizon: int) -> Array:
+        """The same, but running each from `horizon` rows before it on `blind`, where nothing is fed back."""
+
+@final
+class Regression:
+    def __new__(
+        cls,
+        library: Library,
+        rows: Array,
+        errors: Sequence[Array],
+        lengths: Sequence[int],
+        finds_starts: bool,
+        backend: str,
+        threads: int | None,
+    ) -> Regression: ...
+    def refine(self, guesses: Sequence[Sequence[_Fit]], iterations: int, tolerance: float) -> list[tuple[_Fit, float]]:
+        """Each model, from the best of its guesses, with its sum of squared weighted errors."""
+    def outputs(self, model: _Fit) -> Array:
+        """One output after another."""
+    def products(self, model: _Fit, extra: Sequence[int], folds: int) -> list[Array]:
+        """[J r]' [J r] for each fold and then for the leads. J is by the terms, `extra` and the starts."""
+    def survey(self, model: _Fit, candidates: Sequence[int], most_rows: int) -> tuple[Array, Array, Array]:
+        """[J r]' [J r], each candidate's products with [J r], and its product with itself."""
+
+@final
+class Forward:
+    def __new__(cls, regression: Regression, output: int, candidates: Sequence[int]) -> Forward: ...
+    @property
+    def cost(self) -> float: ...
+    @property
+    def residual(self) -> Array: ...
+    def coefficients(self, count: int) -> list[float]:
+        """By least squares on the first terms that were added."""
+    def add(self, term: int) -> None: ...
+    def add_best(self) -> int | None: ...
+
+@final
+class Paths:
+    def __new__(cls, regression: Regression, output: int, terms: Sequence[int]) -> Paths: ...
+    def prefixes(self, paths: Sequence[Sequence[int]], cutoff: float, longer: int) -> list[list[list[float]]]:
+        """For each path, the coefficients of its shortest prefix that meets the cut-off, and of some longer ones."""

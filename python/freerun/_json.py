@@ -1,4 +1,4 @@
-"""Reading parsed JSON back into the dataclasses that it was written from."""
+"""Writing strict JSON, and reading it back into the dataclasses that it was written from."""
 
 import dataclasses
 import math
@@ -7,6 +7,11 @@ import typing
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+def strict_number(value: float) -> float | str:
+    """JSON has no infinity, so a number that is not finite is written as text."""
+    return value if math.isfinite(value) else str(value)
 
 
 def restored(kind: type[T], saved: Any) -> T:

@@ -16,6 +16,7 @@ from ._errors import FreerunError, warn, whole_number
 from ._files import PathLike, write_atomically
 from ._score import Score, score_of
 from ._search import Result
+from ._step import step_response
 
 FORMAT, VERSION = "freerun-model", 1
 
@@ -35,6 +36,8 @@ class Model(ABC):
     """The family's name in a model file."""
 
     _search: Result | None = None
+    _pickled: ClassVar[tuple[str, ...]] = ("_search",)
+    """What a pickle keeps beyond the model file."""
 
     def __init_subclass__(cls) -> None:
         if "_family" in vars(cls):
@@ -46,8 +49,25 @@ class Model(ABC):
         return self._search
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        return self._input_ports.names
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._output_ports.names
+
+    @property
+    @abstractmethod
+    def _input_ports(self) -> Ports: ...
+
+    @property
     @abstractmethod
     def _output_ports(self) -> Ports: ...
+
+    @property
+    @abstractmethod
+    def _dt(self) -> float | None:
+        """The training records' sample time, if they had one in common."""
 
     @abstractmethod
     def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun: ...
@@ -119,6 +139,29 @@ class Model(ABC):
             measured.append(record._outputs.values[run.warmup :, columns])
         return score_of(np.concatenate(simulated), np.concatenate(measured), self._output_ports.names)
 
+    def step_response(
+        self,
+        samples: int | None = None,
+        *,
+        size: float = 1.0,
+        level: float | Mapping[str, float] = 0.0,
+        input: str | None = None,
+        dt: float | None = None,
+    ) -> Data:
+        """The free run after one input steps at time zero, as a record with `t`, `u` and `y`.
+
+        A nonlinear model's response depends on where the step starts and on its size, so keep both within
+        the training data.
+
+        Args:
+            samples: How long to run. Left out, until the outputs have settled, or for 8192 samples.
+            size: How far the input steps.
+            level: The inputs before the step, for all or by name. The model first settles there.
+            input: Which one steps, if there are several.
+            dt: The sample time, if the model remembers none or is a differential equation.
+        """
+        return step_response(self, samples, size, level, input, dt or self._dt)
+
     def _checked_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
         run = self._free_run(record, warmup, initial)
         self._warn_of_divergence(record, run.diverged_at)
@@ -139,7 +182,7 @@ class Model(ABC):
         return "{\n  " + ",\n  ".join(lines) + "\n}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_json, (self._to_json(),), {"_search": self._search}
+        return _from_json, (self._to_json(),), {name: vars(self)[name] for name in self._pickled if name in vars(self)}
 
 
 def _shaped(outputs: Array, record: Data) -> Array:

@@ -9,8 +9,8 @@ from .. import _core
 from .._arrays import Array
 from .._settings import backend
 from .._tracing import Node
+from .._training.experiment import Experiment
 from .domains import implied_limits
-from .experiment import Experiment
 from .specification import MOST_SUBSTEPS, Specification
 
 

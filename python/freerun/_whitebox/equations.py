@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._errors import FreerunError, unknown_name
-from .._tracing import Listing, Traced, Variables
+from .._tracing import Listing, Traced, Variables, call_traced
 from .specification import Specification, as_names
 
 Equations: TypeAlias = Callable[[Any, Any, Any], Any]
@@ -65,15 +65,4 @@ def traced(
 
 
 def _call(function: Equations, arguments: tuple[Variables, Variables, Variables]) -> Any:
-    try:
-        return function(*arguments)
-    except FreerunError:
-        raise
-    except (TypeError, ValueError, AttributeError, IndexError) as error:
-        # NumPy reports a value that would not become a float in words of its own.
-        if isinstance(error.__cause__, FreerunError):
-            raise error.__cause__ from error
-        raise FreerunError(
-            f"The equations could not be traced: {error}. They must be a function of (x, u, p) that uses "
-            "only arithmetic and NumPy's elementwise functions on them."
-        ) from error
+    return call_traced(function, arguments, "The equations", "(x, u, p)")

@@ -1,41 +1,15 @@
 """What a fit leaves with a model."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from .._data import HOLDS
 from .._json import restored
+from .._training.report import Report
 from .engine import Setup
 from .specification import Specification
 from .stepping import MOST_PERIODS
-
-
-@dataclass(frozen=True)
-class Report:
-    """How a fit went. `print(fitted)` shows the same."""
-
-    seed: int
-    """Passing this to `fit` repeats it."""
-    records: int
-    samples: int
-    rmse: dict[str, float]
-    """Each output's free-run error on the training records, from the initial states found for them."""
-    nmse: dict[str, float]
-    criterion: str
-    """Either "free_run", or "one_step" if the errors above are those of predictions one sample ahead."""
-    loss: str
-    status: str
-    search: str
-    """Why the search stopped, as a word and as a sentence. See `Result`."""
-    evaluations: int
-    failures: int
-    """How many of the candidates diverged."""
-    on_bounds: list[str] = field(default_factory=list)
-    """The estimates that lie on an end of their range."""
-    unidentifiable: list[list[str]] = field(default_factory=list)
-    """A name alone has no effect on the fit. Names together have effects that can cancel."""
-    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -78,6 +52,4 @@ class Findings:
             or not set(found.holds) <= set(HOLDS)
         ):
             raise ValueError("the fit's settings are out of range")
-        if found.report and any(found.report.nmse.get(name, -1) < 0 for name in found.report.rmse):
-            raise ValueError("the fit's scores are out of range")
         return found

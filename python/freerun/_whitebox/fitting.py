@@ -12,14 +12,14 @@ from .._errors import FreerunError, warn
 from .._score import score_of
 from .._search import Control, Halted, Minima, Result
 from .._search.evolution import MOST_DIMENSIONS
+from .._training.experiment import Experiment
+from .._training.report import Report
+from .._training.robust import huber_thresholds, medians, wild_samples
 from . import chaos, diagnosis, tracking
 from .default_search import DefaultSearch
 from .engine import Setup
-from .experiment import Experiment
-from .findings import Report
 from .named_search import search_with
 from .polish import Estimate
-from .robust import huber_thresholds, medians
 from .specification import is_users
 from .task import Task
 
@@ -82,13 +82,13 @@ def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -
 def _report(task: Task, estimate: Estimate, result: Result, loss: str) -> Report:
     if math.isinf(estimate.cost) or not estimate.checked or not np.isfinite(estimate.checked.outputs).all():
         raise _all_diverged(task, estimate)
-    outputs, doubt = estimate.checked.outputs, estimate.checked.doubt
+    outputs, doubt, names = estimate.checked.outputs, estimate.checked.doubt, task.engine.spec.output_names
     warnings = [f"The best run still changes with {doubt}, so the estimates may too."] if doubt else []
-    if loss == "squares" and (wild := diagnosis.wild_samples(task, outputs)):
+    if loss == "squares" and (wild := wild_samples(task.experiments, outputs, names, task.variances)):
         warnings.append(wild)
     for message in warnings:
         warn(message)
-    scores = score_of(outputs, task.measured, task.engine.spec.output_names).per_output
+    scores = score_of(outputs, task.measured, names).per_output
     return Report(
         seed=result.seed,
         records=len(task.experiments),

@@ -16,19 +16,20 @@ from .._model import FreeRun, Model
 from .._param import Param, ValueLike
 from .._search import Control, Options
 from .._settings import as_threads, backend
+from .._training.experiment import Experiment
+from .._training.report import Report
+from .._training.timing import discrete_interval, timed_for_ode
+from .._training.weights import training_variances, with_weights
 from ..optimizers import Optimizer
 from . import fitting
 from . import warmup as warm
 from .engine import Engine, Setup
-from .experiment import Experiment
-from .findings import Findings, Report
+from .findings import Findings
 from .specification import DISCRETE, Specification
 from .stepping import accurate_costs, accurate_run
 from .summary import summary
 from .task import Task
-from .timing import discrete_interval, timed_for_ode
 from .tracking import predictions, spread_of_run
-from .training import training_variances, with_weights
 
 
 class StateSpace(Model):

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._arrays import Array
 from .._data import HOLDS
+from .._training.robust import huber_thresholds
 from .engine import Setup
-from .robust import huber_thresholds
 from .stepping import Checked, check, finer_steps, joined, root_mean_square, simulation_allowance
 from .task import Task
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from .._arrays import Array
+from .._training.experiment import Experiment
 from .engine import Setup
-from .experiment import Experiment
 from .polish import quick_slopes
 from .task import Task
 from .warmup import best_start

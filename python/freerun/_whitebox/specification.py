@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from .. import _core
 from .._errors import FreerunError, unknown_name, whole_number
+from .._json import strict_number
 from .._param import Param, Value, as_value
 from .._tracing import Node
 
@@ -92,11 +93,6 @@ class Specification:
         return self.integrator == DISCRETE
 
     def describe(self) -> dict[str, Any]:
-        """JSON has no infinity, so a number that is not finite is written as text."""
-
-        def number(value: float) -> float | str:
-            return value if math.isfinite(value) else str(value)
-
         def entries(values: Mapping[str, Value]) -> dict[str, Any]:
             return {name: asdict(value) if isinstance(value, Param) else value for name, value in values.items()}
 
@@ -104,11 +100,11 @@ class Specification:
             "params": entries(self.params),
             "states": entries(self.states),
             "inputs": self.inputs,
-            "limits": {name: [number(end) for end in ends] for name, ends in self.limits.items()},
+            "limits": {name: [strict_number(end) for end in ends] for name, ends in self.limits.items()},
             "integrator": self.integrator,
             "substeps": self.substeps,
             "delays": self.delays,
-            "nodes": [(kind, number(detail) if kind == "number" else detail) for kind, detail in self.nodes],
+            "nodes": [(kind, strict_number(detail) if kind == "number" else detail) for kind, detail in self.nodes],
             "updates": dict(zip(self.states, self.updates, strict=True)),
             "outputs": dict(self.outputs),
             "hidden": dict(self.hidden),

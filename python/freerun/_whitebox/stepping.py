@@ -12,8 +12,8 @@ import numpy as np
 
 from .._arrays import Array
 from .._errors import warn
+from .._training.experiment import Experiment
 from .engine import Engine, Run, Setup
-from .experiment import Experiment
 from .specification import MOST_SUBSTEPS
 from .task import Task
 

@@ -3,34 +3,29 @@
 from collections.abc import Sequence
 
 from .._param import Param
-from .._score import Score
 from .._text import aligned
-from .findings import Findings, Report
+from .._training.report import Report, heading
+from .findings import Findings
 from .specification import Specification
 
 
 def summary(title: str, spec: Specification, findings: Findings | None) -> str:
     report = findings.report if findings else None
-    heading = f"{title} from {', '.join(spec.inputs) or 'no input'} to {', '.join(spec.output_names)}"
-    if report:
-        heading += f", fitted to {report.samples:,} samples" + (f" in {report.records} records" * (report.records > 1))
-    lines = [heading, "", *aligned(_value_rows(spec, findings, report)), ""]
+    lines = [
+        heading(title, spec.inputs, spec.output_names, report),
+        "",
+        *aligned(_value_rows(spec, findings, report)),
+        "",
+    ]
 
-    facts = []
-    if report:
-        scores = {name: Score(report.rmse[name], report.nmse[name], report.samples) for name in report.rmse}
-        kind = ", one step ahead" * (report.criterion == "one_step")
-        facts += [(f"Training {name}", f"{score}{kind}") for name, score in scores.items()]
+    facts = report.scores() if report else []
     if not spec.is_discrete:
         if findings and spec.inputs:
             facts.append(
                 ("Hold", ", ".join(f"{name} {hold}" for name, hold in zip(spec.inputs, findings.holds, strict=True)))
             )
         facts.append(("Stepping", _stepping(spec, findings)))
-    if report:
-        facts.append(("Search", f"{report.search} (seed {report.seed})"))
-        facts += [("Loss", report.loss)] * (report.loss != "squares")
-        facts += [("Note", note) for note in _notes(report)]
+    facts += report.facts() if report else []
     return "\n".join([*lines, *aligned(facts)]).rstrip()
 
 
@@ -58,17 +53,3 @@ def _stepping(spec: Specification, findings: Findings | None) -> str:
         return f"{integrator}, {spec.substeps} step(s) a sample, as set"
     step = f"step {findings.step:.4g}" if findings and findings.step else "one step a sample" if findings else None
     return f"{integrator}, {step}, checked at a finer one" if step else f"{integrator}, step chosen for each record"
-
-
-def _notes(report: Report) -> list[str]:
-    notes = [
-        f"The data say nothing about {names[0]}."
-        if len(names) == 1
-        else f"The data cannot separate {', '.join(names)}: other values fit as well. Fix one of them."
-        for names in report.unidentifiable
-    ]
-    if report.criterion == "one_step":
-        notes.append("Fitted by one-step error, as an unstable, chaotic or closed-loop record needs. See predict.")
-    if report.on_bounds:
-        notes.append(f"On a bound: {', '.join(report.on_bounds)}. Widen the range, unless it is a physical limit.")
-    return notes + report.warnings

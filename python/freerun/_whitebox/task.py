@@ -10,8 +10,8 @@ import numpy as np
 from .. import _core
 from .._arrays import Array
 from .._param import Param
+from .._training.experiment import Experiment
 from .engine import Engine, Run, Setup
-from .experiment import Experiment
 
 
 class Task:
@@ -120,12 +120,3 @@ class Task:
     def measured(self) -> Array:
         """All the experiments' measurements end to end, and NaN where they count for nothing."""
         return np.concatenate([np.where(e.shares() > 0, e.measured, np.nan) for e in self.experiments])  # type: ignore[arg-type]
-
-
-def variances_of(experiments: Sequence[Experiment]) -> Array:
-    """Each output's variance over all the measurements that count, and NaN where there are none."""
-    measured = np.concatenate([experiment.measured for experiment in experiments])
-    counts = np.concatenate([experiment.shares() for experiment in experiments]) > 0
-    columns = [column[kept] for column, kept in zip(measured.T, counts.T, strict=True)]
-    # Less its first value, a constant has a variance of exactly zero.
-    return np.array([np.var(column - column[0]) if len(column) else np.nan for column in columns])

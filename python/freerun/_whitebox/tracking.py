@@ -12,8 +12,8 @@ import numpy as np
 from .._arrays import Array
 from .._errors import FreerunError
 from .._param import Param
+from .._training.experiment import Experiment
 from .engine import Engine, Setup
-from .experiment import Experiment
 from .specification import Specification
 from .stepping import rough_run
 from .task import Task

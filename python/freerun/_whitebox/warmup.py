@@ -8,12 +8,13 @@ import numpy as np
 
 from .._arrays import Array
 from .._errors import warn
+from .._training.experiment import Experiment
+from .._training.weights import variances_of
 from .engine import Engine, Setup
-from .experiment import Experiment
 from .findings import Findings
 from .polish import settle
 from .stepping import search_setup
-from .task import Task, variances_of
+from .task import Task
 
 DEFAULT_WARMUP = 50
 _RANDOM_STARTS = 15

@@ -1,5 +1,6 @@
 //! `freerun._core`: the Rust crates as Python sees them. `python/freerun/_core.pyi` describes each name.
 
+mod narx;
 mod problem;
 mod search;
 mod system;
@@ -19,6 +20,8 @@ mod _core {
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
 
+    #[pymodule_export]
+    use crate::narx::{Forward, Library, Paths, Polynomial, Regression};
     #[pymodule_export]
     use crate::problem::{Problem, point_at, values_at};
     #[pymodule_export]

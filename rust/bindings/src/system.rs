@@ -23,7 +23,7 @@ pub fn integrators() -> Vec<&'static str> {
 }
 
 #[pyclass(frozen, module = "freerun._core")]
-pub struct Equations(dynamics::Equations);
+pub struct Equations(pub dynamics::Equations);
 
 #[pymethods]
 impl Equations {

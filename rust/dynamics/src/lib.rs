@@ -12,6 +12,7 @@ mod events;
 mod feedback;
 mod hold;
 mod loss;
+pub mod narx;
 mod parallel;
 mod problem;
 mod record;

@@ -215,7 +215,7 @@ impl Probe {
             let Column { scale, subtracted, .. } = *column;
             cells.extend(steps.iter().map(move |&step| scale * (ahead(step) - subtracted * behind(step))));
         }
-        freerun_kernel::add_column_products(cells, self.columns.len(), &mut self.products);
+        freerun_kernel::vectors::add_column_products(cells, self.columns.len(), &mut self.products);
     }
 
     /// A direction in which the run fails says nothing, and is left out.

@@ -53,6 +53,12 @@ impl Function {
         self.results.len()
     }
 
+    /// The arguments that one result depends on.
+    pub fn arguments_of(&self, result: usize) -> impl Iterator<Item = usize> {
+        let alone = Self { results: vec![self.results[result]], ..self.clone() }.without_dead_nodes();
+        alone.nodes.into_iter().filter_map(|node| if let Node::Variable(index) = node { Some(index) } else { None })
+    }
+
     /// Whether each node depends on one of the chosen arguments.
     pub(crate) fn depends_on(&self, chosen: impl Fn(usize) -> bool) -> Vec<bool> {
         let mut depends = Vec::with_capacity(self.nodes.len());

@@ -22,10 +22,11 @@ mod jit;
 mod kernel;
 mod lower;
 mod op;
-mod products;
+
 mod program;
 mod recurrence;
 mod switches;
+pub mod vectors;
 
 pub use backend::{Backend, BackendError};
 pub use batch::{Batch, Trace};
@@ -33,6 +34,5 @@ pub use function::Function;
 pub use graph::{Expr, Graph};
 pub use kernel::Kernel;
 pub use op::Op;
-pub use products::add_column_products;
 pub use recurrence::{Recurrence, Shape, Step, Variables};
 pub use switches::{Band, Blend, Switch};

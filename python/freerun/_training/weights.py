@@ -11,7 +11,15 @@ from .._data import Data, Ports
 from .._data.signals import as_floats
 from .._errors import FreerunError
 from .experiment import Experiment
-from .task import variances_of
+
+
+def variances_of(experiments: Sequence[Experiment]) -> Array:
+    """Each output's variance over all the measurements that count, and NaN where there are none."""
+    measured = np.concatenate([experiment.measured for experiment in experiments])
+    counts = np.concatenate([experiment.shares() for experiment in experiments]) > 0
+    columns = [column[kept] for column, kept in zip(measured.T, counts.T, strict=True)]
+    # Less its first value, a constant has a variance of exactly zero.
+    return np.array([np.var(column - column[0]) if len(column) else np.nan for column in columns])
 
 
 def training_variances(experiments: Sequence[Experiment], names: Sequence[str], is_robust: bool = False) -> Array:

@@ -1,0 +1,104 @@
+"""The past outputs that a lagged model's run begins with."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._arrays import Array
+from .._errors import FreerunError, finite_number, unknown_name
+from .lags import Lag
+from .training import filled
+
+if TYPE_CHECKING:
+    from .model import Lagged
+
+_RUN_IN = 500
+_MOST_SETTLING_SAMPLES = 10**7
+
+
+def warmed(model: "Lagged", window: Array, inputs: Array) -> Array:
+    """The free run that follows some measured outputs. `inputs` begins with a lead of history."""
+    lead, known, means = model.longest_lag, len(window), np.array([model._frame.means])
+    guess = filled(window, means)
+    if known > lead > 0 and model._frame.is_noisy:
+        # The last few measurements would pass their noise on, so the run is fitted to them all instead.
+        def run(history: Array, end: int | None) -> Array:
+            history = history.reshape(lead, -1)
+            return np.concatenate([history, model._run_free(history, inputs[lead:end])])
+
+        spreads = np.array(model._frame.spreads)
+
+        def errors(history: Array) -> Array:
+            return np.where(np.isnan(window), 0, (run(history, lead + known) - window) / spreads).ravel()
+
+        return run(_solved(errors, guess[:lead].ravel(), np.tile(spreads, lead)), None)
+
+    outputs, is_fed = np.zeros((len(inputs), window.shape[1])), np.zeros((len(inputs), window.shape[1]), bool)
+    outputs[:lead], outputs[lead : lead + known] = guess[0], guess
+    is_fed[lead : lead + known] = ~np.isnan(window) | (np.arange(known) < lead)[:, None]
+    found = model._run(outputs, inputs, is_fed)
+    np.copyto(found[:known], guess, where=is_fed[lead : lead + known])
+    return found
+
+
+def history(model: "Lagged", inputs: Array, is_periodic: bool, initial: Mapping[str, float] | None) -> Array:
+    """The outputs before a record of which none is measured. `inputs` begins with a lead of history."""
+    lead, names = model.longest_lag, model.outputs
+    past = np.tile(_settled(model, inputs[lead]), (lead, 1))
+    if initial is None:
+        return _in_steady_state(model, past, inputs) if is_periodic and lead else past
+    if not isinstance(initial, Mapping):
+        raise FreerunError(f"initial must be a dict such as {{{names[0]!r}: 2.0}}, not {initial!r}.")
+    places: dict[str, tuple[slice | int, int]] = {name: (slice(None), output) for output, name in enumerate(names)}
+    places |= {Lag(o, lag).name(names): (lead - lag, o) for o in range(len(names)) for lag in range(1, lead + 1)}
+    for name in initial.keys() - places.keys():
+        raise unknown_name("past output", name, places)
+    for name in filter(initial.__contains__, places):
+        past[places[name]] = finite_number(initial[name], f"The initial value of {name!r}")
+    return past
+
+
+def _settled(model: "Lagged", inputs: Array) -> Array:
+    """The outputs that stay as they are under constant inputs; where there are none, the training means."""
+    lead, means, spreads = model.longest_lag, np.array(model._frame.means), np.array(model._frame.spreads)
+
+    def after(outputs: Array, steps: int) -> Array:
+        return model._run_free(np.tile(outputs, (lead, 1)), np.tile(inputs, (lead + steps, 1)))[-1]
+
+    def drift(outputs: Array) -> Array:
+        return (after(outputs, 1) - outputs) / spreads
+
+    # Running in first finds the equilibrium that attracts, where there are several.
+    for guess in (after(means, _RUN_IN), means):
+        rest = _solved(drift, guess, spreads)
+        if np.abs(drift(rest)).max() < 1e-9 and (np.abs(rest - means) < 1e8 * spreads).all():
+            return rest
+    return means
+
+
+def _in_steady_state(model: "Lagged", past: Array, inputs: Array) -> Array:
+    for _ in range(min(max(_MOST_SETTLING_SAMPLES // len(inputs), 2), 10_000)):
+        before, past = past, np.concatenate([past, model._run_free(past, inputs)])[-len(past) :]
+        with np.errstate(invalid="ignore"):
+            if not (np.abs(past - before) > 1e-12 * np.array(model._frame.spreads)).any():
+                break
+    return past
+
+
+def _solved(errors: Callable[[Array], Array], point: Array, scales: Array) -> Array:
+    """Gauss-Newton steps, for as long as they help."""
+    with np.errstate(all="ignore"):
+        now = errors(point)
+        for _ in range(20):
+            if not 1e-30 < now @ now < np.inf:
+                break
+            slopes = np.array([errors(point + step) - now for step in np.diag(1e-6 * scales)]).T / 1e-6
+            if not np.isfinite(slopes).all():
+                break
+            trial = point - scales * np.linalg.lstsq(slopes, now)[0]
+            then = errors(trial)
+            if not then @ then < (1 - 1e-6) * (now @ now):
+                break
+            point, now = trial, then
+    return point

@@ -1,0 +1,124 @@
+"""The records that a lagged model is fitted to, end to end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+
+from .._arrays import Array, Mask
+from .._data import Data, Ports, Records, as_records
+from .._errors import FreerunError
+from .._training.experiment import Experiment
+from .._training.timing import discrete_interval
+from .._training.weights import training_variances, with_weights
+from .lags import Lag
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    experiments: Sequence[Experiment]
+    dt: float | None
+
+    @classmethod
+    def of(cls, data: Records, weights: Any = None) -> Self:
+        """The channels are the first record's."""
+        records = as_records(data)
+        if any(record.y is None for record in records):
+            raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
+        inputs, outputs = records[0].inputs, records[0].outputs
+        for name in set(inputs) & set(outputs):
+            raise FreerunError(f"{name!r} is both an input and an output. Rename one.")
+        ports = Ports("input", inputs, foreign=outputs), Ports("output", outputs, foreign=inputs)
+        experiments, dt = [Experiment.of(record, *ports) for record in records], None
+        for experiment in experiments:
+            dt = discrete_interval(experiment, dt)
+        if weights is not None:
+            experiments = with_weights(experiments, records, ports[1], [weights] if isinstance(data, Data) else weights)
+        return cls(inputs, outputs, experiments, dt)
+
+    def __len__(self) -> int:
+        return sum(self.lengths)
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        return [len(experiment) for experiment in self.experiments]
+
+    @cached_property
+    def variances(self) -> Array:
+        variances = training_variances(self.experiments, self.outputs)
+        for name in np.array(self.outputs)[np.isnan(variances)]:
+            raise FreerunError(f"The output {str(name)!r} is never measured. Leave it out.")
+        return variances
+
+    @cached_property
+    def measured(self) -> Array:
+        """A column for each output, with NaN where a sample is missing or counts for nothing."""
+        return np.where(self.shares > 0, np.concatenate([e.measured for e in self.experiments]), np.nan)
+
+    @cached_property
+    def shares(self) -> Array:
+        return np.concatenate([experiment.shares() for experiment in self.experiments])
+
+    @cached_property
+    def signals(self) -> Array:
+        """The outputs and then the inputs, with a straight line across each gap."""
+        inputs = zip(*(experiment.inputs for experiment in self.experiments), strict=True)
+        outputs = np.concatenate([filled(part, self.measured) for part in self.split(self.measured)])
+        return np.array([*outputs.T, *map(np.concatenate, inputs)]).T
+
+    def split(self, rows: Array) -> list[Array]:
+        return np.split(rows, np.cumsum(self.lengths)[:-1])
+
+    def longer_than(self, lead: int) -> Self:
+        """Without the records that are all history to a model whose longest lag is `lead`."""
+        if not (kept := [experiment for experiment in self.experiments if len(experiment) > lead]):
+            raise FreerunError(
+                f"A lag of {lead} needs a longer record than these {max(self.lengths)} samples. Shorten the lags."
+            )
+        return self if len(kept) == len(self.experiments) else replace(self, experiments=kept)
+
+    def reweighted(self, factors: Array) -> Self:
+        parts = zip(self.experiments, self.split(self.shares * factors), strict=True)
+        return replace(self, experiments=[replace(experiment, weights=weights) for experiment, weights in parts])
+
+    def after(self, lead: int) -> Mask:
+        """Whether each row has `lead` rows of its own record before it."""
+        return np.concatenate([np.arange(length) >= lead for length in self.lengths])
+
+    def is_complete(self, lags: Sequence[Lag]) -> Mask:
+        """Whether each row's lags are all measured, and within its own record."""
+        complete, is_missing = self.after(max((lag.lag for lag in lags), default=0)), self.shares == 0
+        for signal, lag in lags if is_missing.any() else ():
+            if signal < len(self.outputs):
+                complete[lag:] &= ~is_missing[: len(complete) - lag, signal]
+        return complete
+
+    def notes(self) -> list[str]:
+        """What the inputs keep any model from learning."""
+        columns = dict(zip(self.inputs, self.signals.T[len(self.outputs) :], strict=True))
+        still = [name for name, column in columns.items() if np.ptp(column) == 0]
+        notes = [f"The input {name!r} never changes, so the data say nothing about its effect." for name in still]
+        for a, b in combinations([name for name in columns if name not in still], 2):
+            if abs(np.corrcoef(columns[a], columns[b])[0, 1]) > 1 - 1e-10:
+                notes.append(f"The inputs {a!r} and {b!r} move together, so the data cannot separate their effects.")
+        return notes
+
+    def two_level_inputs(self) -> list[str]:
+        columns = zip(self.inputs, self.signals.T[len(self.outputs) :], strict=True)
+        return [name for name, u in columns if ((u == u.min()) ^ (u == u.max())).all()]
+
+
+def filled(outputs: Array, others: Array) -> Array:
+    """With a straight line across each gap. A column with nothing in it takes the mean of that in `others`."""
+    if not np.isnan(outputs).any():
+        return outputs
+    rows, full = np.arange(len(outputs)), outputs.copy()
+    for column, other in zip(full.T, others.T, strict=True):
+        seen = ~np.isnan(column)
+        column[:] = np.interp(rows, rows[seen], column[seen]) if seen.any() else np.nanmean(other)
+    return full

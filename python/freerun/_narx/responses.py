@@ -1,0 +1,51 @@
+"""Poles and frequency responses of equations that are linear."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Array
+from .._data.signals import as_floats
+from .._errors import FreerunError
+from .equation import Equation
+
+
+def _by_lag(equation: Equation) -> Array:
+    """The coefficients, of shape (lags from zero, outputs, signals)."""
+    equation, words = equation.process.expanded, equation.words
+    table = np.zeros((equation.library.lead + 1, len(words.outputs), len(words.centres)))
+    for term, value in equation.coefficients.items():
+        if len(term.factors) > 1 or term.own is not None:
+            raise FreerunError(
+                f"Only a linear model has poles and a frequency response, and this has the term {words.name(term)!r}. "
+                "Fit fr.Linear, or look at step_response."
+            )
+        for signal, lag in term.factors:
+            table[lag, term.output, signal] = value
+    return table
+
+
+def poles(equation: Equation) -> NDArray[np.complex128]:
+    table, outputs = _by_lag(equation), len(equation.words.outputs)
+    order = np.flatnonzero(table[:, :, :outputs].any(axis=(1, 2))).max(initial=0)
+    companion = np.eye(order * outputs, k=-outputs)
+    companion[:outputs] = table[1 : order + 1, :, :outputs].transpose(1, 0, 2).reshape(outputs, -1)[: len(companion)]
+    roots = np.linalg.eigvals(companion).astype(complex)
+    return roots[np.lexsort((-roots.imag, -np.abs(roots).round(12)))]
+
+
+def frequency_response(equation: Equation, frequencies: Any, dt: float) -> NDArray[np.complex128]:
+    table, outputs = _by_lag(equation), len(equation.words.outputs)
+    cycles = as_floats(frequencies, "frequencies") * dt
+    if not (np.abs(cycles) <= 0.5 + 1e-9).all():
+        raise FreerunError(
+            f"A model sampled every {dt:g} has a response up to {0.5 / dt:g} cycles per unit of time, and "
+            f"{np.abs(cycles).max() / dt:g} was asked for. Divide an angular frequency by 2 pi."
+        )
+    sums = np.tensordot(np.exp(-2j * np.pi * cycles[..., None] * np.arange(len(table))), table, 1)
+    feedback = np.eye(outputs) - sums[..., :outputs]
+    # Exactly on a pole, such as an integrator's at zero frequency, the gain is as large as rounding allows.
+    feedback += (np.linalg.det(feedback) == 0)[..., None, None] * np.finfo(float).eps * np.eye(outputs)
+    gains = np.linalg.solve(feedback, sums[..., outputs:]).astype(complex)
+    return gains[..., 0, 0] if gains.shape[-2:] == (1, 1) else gains
