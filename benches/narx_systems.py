@@ -25,7 +25,7 @@ class Known(NamedTuple):
         u = random.uniform(self.low, self.high, (samples + 100, len(model.inputs)))
         u = scipy.signal.lfilter([(1 - self.colour**2) ** 0.5], [1, -self.colour], u, axis=0)
         y = model.simulate(fr.Data(u))[100:]
-        return fr.Data(u[100:], y + random.normal(0, noise * y.std(), samples))
+        return fr.Data(u[100:].squeeze(), y + random.normal(0, noise * y.std(), samples))
 
 
 KNOWN = {

@@ -17,7 +17,9 @@ DATA = lag_record(noise=0.01, start=0.5)
 
 
 @pytest.fixture(scope="module")
-def fitted():
+def fitted(request):
+    if (family := getattr(request, "param", "ode")) != "ode":
+        return fr.load(FIXTURES / f"{family}-v1.json")
     model = fr.ODE(
         lambda x, u, p: {"x": p.b * np.minimum(u["Débit"], np.inf) - p.a * x.x + 0 * u.t},
         states={"x": (-1, 1)},
@@ -50,6 +52,27 @@ def test_version_1_files_keep_their_meaning():
     assert (rig.params["late"], rig.per_record[1]["b"]) == pytest.approx((0.2, 2), rel=1e-4)
     np.testing.assert_allclose(rig.states(fr.Data(np.ones(3), dt=1))["loss"], 1 - np.exp([0, -1, -2]), atol=1e-4)
     assert discrete.score(fr.Data(*quadratic_signals(seed=5))).rmse < 1e-9
+
+
+def test_lagged_version_1_files_keep_their_meaning():
+    narx, linear = fr.load(FIXTURES / "narx-v1.json"), fr.load(FIXTURES / "linear-v1.json")
+    u, y = quadratic_signals(seed=5)
+    assert narx.terms == pytest.approx({"y[k-1]": 0.5, "u[k-1]": 1, "1": 50, "square": 0.1})
+    assert narx.score(fr.Data(u, y + 100)).rmse < 1e-9
+    assert linear.score(lag_record(seed=3)).rmse < 1e-9
+
+
+@pytest.mark.parametrize("copied", [saved_and_loaded, lambda model, _: pickle.loads(pickle.dumps(model))])
+@pytest.mark.parametrize(
+    "model", [fr.Linear(), fr.NARX(2, {"u": [1]}, 2, e_lags=1, extra_terms=lambda y, u, k: [np.tanh(y[k - 1])])]
+)
+def test_a_lagged_copy_is_the_same_model_and_can_be_refitted(model, copied, tmp_path):
+    fitted = model.fit(DATA, seed=0)
+    copy = copied(fitted, tmp_path)
+    assert (type(copy), str(copy), copy.params) == (type(model), str(fitted), fitted.params)
+    np.testing.assert_array_equal(copy.simulate(DATA, warmup=20), fitted.simulate(DATA, warmup=20))
+    np.testing.assert_array_equal(copy.predict(DATA), fitted.predict(DATA))
+    assert copy.fit(DATA).params == copied(model, tmp_path).fit(DATA).params == fitted.params
 
 
 def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch):
@@ -94,6 +117,7 @@ def places_in(tree):
 
 
 @pytest.mark.filterwarnings("ignore::freerun.FreerunWarning")
+@pytest.mark.parametrize("fitted", ["ode", "narx", "linear"], indirect=True)
 @pytest.mark.parametrize("junk", [None, -1, 1e-300, 10**30, "text", [], [7], {}])
 def test_no_altered_value_gets_past_as_a_crash(fitted, junk, tmp_path):
     tree, refused = json.loads(fitted._to_json()), 0
@@ -103,11 +127,11 @@ def test_no_altered_value_gets_past_as_a_crash(fitted, junk, tmp_path):
         parent[key] = original
         try:
             model = fr.load(tmp_path / "model.json")
-            assert "from" in str(model)
+            assert type(model).__name__ in str(model)
             model.simulate(DATA[:8])
         except fr.FreerunError:
             refused += 1
-    assert refused > 50
+    assert refused > 40
 
 
 @given(

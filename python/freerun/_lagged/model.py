@@ -102,11 +102,8 @@ class Lagged(Model):
             warmup = 0 if initial is not None or record.y is None else min(lead, len(record))
         warmup = whole_number(warmup, "warmup", 0, len(record))
         inputs, measured = self._signals(record, warmup > 0 and initial is None)
-        padded = (
-            np.pad(inputs, ((lead, 0), (0, 0)), "wrap" if record.periodic else "edge")
-            if inputs.size
-            else np.empty((lead + len(inputs), 0))
-        )
+        before = np.arange(-lead, 0) % len(inputs) if record.periodic else np.zeros(lead, int)
+        padded = np.concatenate([inputs[before], inputs])
         window = None if measured is None or np.isnan(measured[:warmup]).all() else measured[:warmup]
         if window is not None:
             outputs = start.warmed(self, window, padded)

@@ -98,10 +98,15 @@ class Training:
                 complete[lag:] &= ~is_missing[: len(complete) - lag, signal]
         return complete
 
+    @cached_property
+    def moves(self) -> list[bool]:
+        """Whether each input ever changes."""
+        return (np.ptp(self.signals[:, len(self.outputs) :], axis=0) > 0).tolist()
+
     def notes(self) -> list[str]:
         """What the inputs keep any model from learning."""
         columns = dict(zip(self.inputs, self.signals.T[len(self.outputs) :], strict=True))
-        still = [name for name, column in columns.items() if np.ptp(column) == 0]
+        still = [name for name, moves in zip(self.inputs, self.moves, strict=True) if not moves]
         notes = [f"The input {name!r} never changes, so the data say nothing about its effect." for name in still]
         for a, b in combinations([name for name in columns if name not in still], 2):
             if abs(np.corrcoef(columns[a], columns[b])[0, 1]) > 1 - 1e-10:

@@ -86,14 +86,9 @@ def ladder(form: Form, training: Training, delays: Sequence[int], most_lags: int
     outputs, rungs = len(training.outputs), set()
     y_lags, u_lags = form.y_lags.each(training.outputs), form.u_lags.each(training.inputs)
     for longest in (n for n in _LAGS if n == _LAGS[0] or n <= min(most_lags, max(training.lengths) / 15)):
-        late = [
-            {*range(longest + 1), *range(max(delay - longest // 2, 0), delay + longest // 2 + 2)}
-            if delay
-            else {*range(longest + 1)}
-            for delay in delays
-        ]
+        late = [range(max(delay - longest // 2, 0), delay + longest // 2 + 2) for delay in delays]
         lags = lags_of([range(1, longest + 1)] * outputs if y_lags is None else y_lags)
-        lags += lags_of([sorted(each) for each in late] if u_lags is None else u_lags, outputs)
+        lags += lags_of([sorted({*range(longest + 1), *each}) for each in late] if u_lags is None else u_lags, outputs)
         degrees = _DEGREES if form.degree is None else range(1, form.degree + 1)
         for rung in (Rung(lags, degree) for degree in degrees):
             is_needed = longest == _LAGS[0] and rung.degree <= (form.degree or 1)
@@ -115,6 +110,8 @@ def candidates(form: Form, words: Vocabulary, rungs: Sequence[Rung], is_whole: b
     present = [Lag(output, 0) for output in outputs if form.denominator_degree]
     library = Library(words, {*errors, *present, *(lag for rung in rungs for lag in rung.lags)}, own)
     listed, surprises = [], list[float]()
+    # A linear model has no law to be read from it, and a lag too few costs it more than one too many.
+    margin = 0.0 if form.degree == 1 and not (own or present) else _MARGIN
     for place, (lags, degree) in enumerate(rungs):
         terms = []
         for output in outputs:
@@ -124,7 +121,7 @@ def candidates(form: Form, words: Vocabulary, rungs: Sequence[Rung], is_whole: b
                 terms += library.products(output, lags, range(1, form.denominator_degree + 1), present[output])
         if not terms:
             raise FreerunError("There are no candidate terms. Give some y_lags or u_lags.")
-        surprise = 2 * math.log(len(terms) * (place + 1)) + _MARGIN
+        surprise = 2 * math.log(len(terms) * (place + 1)) + margin
         surprises += [surprise] * (len(library) - len(surprises))
         listed.append(terms)
     known = len(library)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._arrays import Array
 from .problem import EXACT, Fit, Problem
+from .trials import Trials
 
 _FOLDS = 8
 # A block keeps this share of its say when it is held out. Without that, a step test, where one block has all
@@ -17,8 +18,13 @@ _KEPT_SHARE = 0.1
 # On very long records any term is significant. It must also save this share of the error.
 _LEAST_CHARGE = 0.002
 _ITERATIONS = 25
-_LONGEST_TRIAL = 50_000
-GAMMA = 0.5
+_LONGEST_RESIDUAL = 16_000
+# A coloured residual has fewer independent samples. Charging for all of its memory, on top of the held-out blocks,
+# left simulated plants with too few terms, and its square root with too many.
+_MEMORY_POWER = 0.75
+_WHITE = 1.5
+# In ranges of the measured outputs: how far outside them a trial may go at no charge, and at all.
+_FREE_EXCESS, _MOST_EXCESS = 0.1, 2.0
 
 
 @dataclass(eq=False)
@@ -26,6 +32,8 @@ class Member:
     problem: Problem
     fit: Fit
     cost: float
+    penalty: float = 0.0
+    """What is added to its cost for the faults that its trials show."""
 
     @property
     def size(self) -> int:
@@ -56,37 +64,25 @@ class Member:
         """How many samples of its residual hold as much news as one independent sample would."""
         if self.cost <= EXACT:
             return 1.0
-        residuals = (self.problem.residuals(self.fit) / np.sqrt(self.problem.training.variances))[:_LONGEST_TRIAL]
+        training = self.problem.training
+        residuals = np.where(self.problem.counts, training.measured - self.run, 0.0)[:_LONGEST_RESIDUAL]
+        residuals /= np.sqrt(training.variances)
         length = 1 << (2 * len(residuals)).bit_length()
         spectrum = (np.abs(np.fft.rfft(residuals, length, axis=0)) ** 2).sum(axis=1)
         covariances = np.fft.irfft(spectrum)[: len(residuals) // 8 + 2]
         correlations = covariances[1:] / max(covariances[0], 1e-300)
         return 1 + 2 * float(correlations[: np.argmax(np.r_[correlations, 0] < 3 / math.sqrt(len(residuals)))].sum())
 
-    @cached_property
-    def is_stable(self) -> bool:
-        """Whether it stays in range and forgets its start on the training inputs, played forwards and backwards."""
-        problem = self.problem
-        if not problem.is_free:
-            return True
-        equation, outputs, spreads = problem.equation(self.fit), problem.outputs, np.sqrt(problem.training.variances)
-        longest = int(np.argmax(problem.training.lengths))
-        measured = problem.training.split(problem.training.signals)[longest][:_LONGEST_TRIAL]
-        start = problem.training.split(self.run)[longest][: problem.library.lead]
-        skipped = problem.library.lead - equation.library.lead
-        rows = np.concatenate([measured, measured[::-1]] * (2 if len(measured) < _LONGEST_TRIAL / 4 else 1))
-        rows[: len(start), :outputs] = start
-        rows = rows[skipped:]
-        first, second = (
-            equation.run(rows[:, :outputs] + nudge * spreads, rows[:, outputs:], False) for nudge in (0, 1e-5)
-        )
-        with np.errstate(all="ignore"):
-            excess = np.abs(first - measured[:, :outputs].mean(axis=0)) / np.ptp(
-                problem.training.signals[:, :outputs], axis=0
-            )
-            gaps = (np.abs(first - second) / spreads).max(axis=1)
-        quarter = max(len(gaps) // 4, 1)
-        return bool(excess.max() < 10 and gaps[-quarter:].max() <= 2 * max(gaps[:quarter].max(), 1e-5))
+    def is_sound(self, trials: Trials) -> bool:
+        """Whether it is stable, and stays in range. This also sets `penalty`.
+
+        A model that leaves only white noise is taken for the system itself, and may have any of its vices.
+        """
+        verdict = trials.verdict(self.problem.equation(self.fit), self.run)
+        if self.memory < _WHITE:
+            return verdict.forgets_start
+        self.penalty = verdict.restart_cost * (1 - 1 / self.memory) + self.cost * max(verdict.excess - _FREE_EXCESS, 0)
+        return verdict.forgets_start and verdict.excess < _MOST_EXCESS
 
     @cached_property
     def run(self) -> Array:
@@ -101,6 +97,8 @@ class Front:
         model with no terms counts only for as long as there is no other.
         """
         self.problem, self._surprises, self._size = problem, surprises, size
+        self._listed, self._least_price = surprises.tolist(), _LEAST_CHARGE / float(surprises.max())
+        self._trials = Trials(problem) if problem.is_free else None
         self.members: dict[int, Member] = {}
         self.tried: dict[tuple[int, ...], float] = {}
         self.evaluations = self.failures = 0
@@ -110,14 +108,21 @@ class Front:
 
     def charges(self, terms: Sequence[int]) -> Array:
         """The share of the cost that each term has to save."""
-        charges = self._surprises[list(terms)] * (self._memory**GAMMA / self.problem.samples)
-        return np.maximum(charges, _LEAST_CHARGE * self._surprises[list(terms)] / self._surprises.max())
+        return self._surprises[list(terms)] * self._price
+
+    @property
+    def _price(self) -> float:
+        return max(self._memory**_MEMORY_POWER / self.problem.samples, self._least_price)
 
     def charged(self, cost: float, terms: Sequence[int]) -> float:
-        return math.log(max(cost, EXACT)) + float(self.charges(terms).sum())
+        return math.log(max(cost, EXACT)) + self._price * sum(map(self._listed.__getitem__, terms))
+
+    def bound(self, member: Member) -> float:
+        """The least that its score can be."""
+        return self.charged(member.cost + member.penalty, member.fit.terms)
 
     def score(self, member: Member) -> float:
-        return self.charged(member.held_out, member.fit.terms)
+        return self.charged(member.held_out + member.penalty, member.fit.terms)
 
     def would_gain(self, cost: float, terms: Sequence[int], slack: float = 0.0) -> bool:
         """Whether such a model would be the best of its size."""
@@ -129,7 +134,7 @@ class Front:
         ):
             return False
         rival = self.members.get(len(terms))
-        return not rival or self.charged(cost, terms) < self.charged(rival.cost, rival.fit.terms) + slack
+        return not rival or self.charged(cost, terms) < self.bound(rival) + slack
 
     def consider(self, guesses: Sequence[Sequence[Fit]]) -> None:
         """Refines each model from the best of its guesses, and keeps a stable one that is the best of its size."""
@@ -138,14 +143,14 @@ class Front:
             self.evaluations, self.failures = self.evaluations + 1, self.failures + (cost == math.inf)
             key = tuple(sorted(fit.terms))
             self.tried[key] = min(cost, self.tried.get(key, math.inf))
-            if (
-                self.would_gain(cost, fit.terms, -10 * tolerance)
-                and (member := Member(self.problem, fit, cost)).is_stable
-            ):
-                self.members[member.size] = member
+            if self.would_gain(cost, fit.terms, -10 * tolerance):
+                member = Member(self.problem, fit, cost)
+                is_sound = not (self._trials and fit.terms) or member.is_sound(self._trials)
+                if is_sound and self.would_gain(cost + member.penalty, fit.terms):
+                    self.members[member.size] = member
         if self._least and len(self.members) > 1:
             self.members.pop(0, None)
-        self._memory = self.favourite.memory
+        self._memory = min(self.members.values(), key=lambda member: member.cost).memory
 
     def ranked(self) -> list[Member]:
         return sorted(self.members.values(), key=self.score)
@@ -153,7 +158,7 @@ class Front:
     @property
     def favourite(self) -> Member:
         """Whatever its size. No member scores less than its charged training cost, which spares most the test."""
-        bounds = {member: self.charged(member.cost, member.fit.terms) for member in self.members.values()}
+        bounds = {member: self.bound(member) for member in self.members.values()}
         best, *others = sorted(bounds, key=bounds.__getitem__)
         for member in others:
             if bounds[member] < self.score(best) and self.score(member) < self.score(best):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,8 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
         fresh = {}
         for shape in filter(is_allowed, tried):
             used = [(Lag(o, lag),) for o in range(outputs) for lag in range(1, shape.order + 1)]
-            used += [(Lag(outputs + channel, lag),) for channel, window in enumerate(shape.windows) for lag in window]
+            for channel in compress(range(inputs), training.moves):
+                used += [(Lag(outputs + channel, lag),) for lag in shape.windows[channel]]
             terms = (numbers[o, factors] for o in range(outputs) for factors in [*used, *[()] * shape.has_offset])
             fresh[tuple(sorted(terms))] = shape
         shapes.update(fresh)

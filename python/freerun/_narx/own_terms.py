@@ -86,7 +86,7 @@ class OwnTerms:
 
     def compiled(self, leaves: Mapping[int, tuple[int, float]], count: int) -> _core.Equations | None:
         """`leaves` has, by node, which of `count` arguments it reads and the centre that was taken off it."""
-        if not leaves:
+        if not self.results:
             return None
         listing: list[Node] = []
         places: list[int] = []

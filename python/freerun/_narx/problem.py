@@ -66,11 +66,10 @@ class Problem:
         """For one-step fits, to other outputs than the measured ones if they are given."""
         signals = list(self.training.signals.T)
         signals = signals if outputs is None else [*outputs.T, *signals[self.outputs :]]
-        errors = errors or [np.zeros(len(self.training))] * self.outputs
         return self._made(table(self.library.words, signals, self.one_step_weights, True), errors, False)
 
     def _made(self, rows: Array, errors: Sequence[Array], finds_starts: bool) -> _core.Regression:
-        lengths = self.training.lengths
+        lengths, errors = self.training.lengths, errors or [np.zeros(len(rows))] * self.outputs
         return _core.Regression(self.library.compiled, rows, errors, lengths, finds_starts, backend(), self.threads)
 
     @cached_property

@@ -13,6 +13,7 @@ _LONGEST_SEED = 16
 _MOST_VISITS = 80
 # Beyond this size, least squares takes longer than the step that it would save.
 _LARGEST_REFIT = 30
+_POLES = (0.9, 0.99)
 
 
 class Search:
@@ -22,26 +23,38 @@ class Search:
 
     def explore(self, candidates: Sequence[int]) -> None:
         """Goes on from the models so far, with more candidates."""
-        front, visited, seeded = self.front, set[Member](), None
+        front, visited, seeded = self.front, set[Member](), set[Member]()
         self._seed(candidates, self._problem.one_step, self._problem.no_starts)
         while len(visited) < _MOST_VISITS:
             self._progress.show(f"{front.best.size} terms", best=100 * front.best.cost)
             if member := self._next(visited):
                 visited.add(member)
                 self._visit(member, candidates)
-            elif self._problem.is_free and seeded is not front.favourite and front.favourite.cost > EXACT:
+            elif self._problem.is_free and front.favourite not in seeded and front.favourite.cost > EXACT:
                 # The best run so far is the output without its noise, on which forward regression is unbiased.
-                seeded = front.favourite
+                seeded.add(front.favourite)
                 self._seed(candidates, *self._without_noise())
             else:
                 break
 
     def try_whole(self, models: Sequence[Sequence[int]]) -> None:
-        fresh = [t for t in map(sorted, models) if tuple(t) not in self.front.tried and len(t) <= self.front.most_terms]
-        problem = self._problem
-        self.front.consider(
-            [[problem.least_squares(terms, problem.one_step), *self._guesses(terms)] for terms in fresh]
-        )
+        """Tries each from several starts, since it may have little in common with the best so far."""
+        problem, front, guesses = self._problem, self.front, []
+        best = front.favourite.fit
+        known = dict(zip(best.terms, best.coefficients, strict=True))
+        for terms in (t for t in map(sorted, models) if tuple(t) not in front.tried and len(t) <= front.most_terms):
+            guesses.append([problem.least_squares(terms, problem.one_step), *self._guesses(terms)])
+            if problem.is_free:
+                guesses.append([Fit(terms, [known.get(term, 0.0) for term in terms], best.starts)])
+                guesses += self._slow_starts(terms) if len(terms) <= 5 * problem.outputs else []
+        front.consider(guesses)
+
+    def _slow_starts(self, terms: Sequence[int]) -> list[list[Fit]]:
+        """First-order lags with no gain yet. On a slow system, least squares finds a false integrator instead."""
+        is_lag = [term.factors == ((term.output, 1),) for term in map(self._problem.library.term, terms)]
+        return [
+            [Fit(terms, [pole * each for each in is_lag], self._problem.no_starts)] for pole in _POLES * any(is_lag)
+        ]
 
     def _next(self, visited: set[Member]) -> Member | None:
         """The most promising member of about the best size that has not been visited."""
@@ -51,9 +64,7 @@ class Search:
             return None if best in visited else best
         reach = stride(best.size) if best.size < 20 else 0
         near = (m for m in front.members.values() if abs(m.size - best.size) <= reach and m not in visited)
-        return min(
-            near, key=lambda member: (member is not best, front.charged(member.cost, member.fit.terms)), default=None
-        )
+        return min(near, key=lambda member: (member is not best, front.bound(member)), default=None)
 
     def _visit(self, member: Member, candidates: Sequence[int]) -> None:
         front, guesses = self.front, {}

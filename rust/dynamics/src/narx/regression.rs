@@ -33,7 +33,7 @@ pub struct Fit {
 }
 
 impl Regression {
-    /// `errors` has a column for each output, or none if the library has no use for them.
+    /// `errors` has a column for each output.
     pub fn new(
         library: Arc<Library>,
         rows: Vec<f64>,
