@@ -92,8 +92,8 @@ def draw() -> Figure:
         for label, model in zip(["conventional", "MPOGA"], models, strict=True):
             row[1].plot(test.t, model.simulate(test), "--", lw=1, label=label)
             row[2].plot(times, model.step_response(150).y, "--", label=label)
-            linear = fr.NARX(terms={term: value for term, value in model.terms.items() if "^" not in term})
-            row[3].loglog(frequencies, np.abs(linear.frequency_response(frequencies * plant.dt)), "--", label=label)
+            linear = model.with_params(**{term: 0 for term in model.terms if "^" in term})
+            row[3].loglog(frequencies, np.abs(linear.frequency_response(frequencies)), "--", label=label)
         titles = ["one step ahead", "free run", "unit step", "gain"]
         for axes, title in zip(row, titles, strict=True):
             axes.set(title=f"{name}: {title}", xlabel="Frequency, Hz" if title == "gain" else "Time, s")

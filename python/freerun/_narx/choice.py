@@ -46,6 +46,8 @@ class Choice:
     rivals: Sequence[tuple[Equation, float, float | None]] = ()
     """The best model of each size, with its cost and its cost on held-out blocks."""
     ratios: dict[str, float] = field(default_factory=dict)
+    is_polished: bool = False
+    """Whether the coefficients are already better for new inputs than the least training error would make them."""
 
 
 def choice_from(front: Front, what: str, others: Sequence[Front] = ()) -> Choice:

@@ -100,6 +100,9 @@ class NARX(PolynomialModel):
 
     def _stated(self) -> str:
         given = self._form.describe() | {"constant": None, "own": None}
+        for name, least in (("y_lags", 1), ("u_lags", 0), ("e_lags", 1)):
+            if (lags := given[name]) and lags == list(range(least, least + len(lags))) and lags[-1]:
+                given[name] = lags[-1]
         return ", ".join(f"{name}={value}" for name, value in given.items() if value)
 
     def _describe(self) -> dict[str, Any]:

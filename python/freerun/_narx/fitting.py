@@ -82,7 +82,7 @@ def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
         guesses += [fit._replace(coefficients=(np.where(is_fed, s, 1) * fit.coefficients).tolist()) for s in (0.9, 0)]
     elif choice.run:
         guesses = [problem.least_squares(fit.terms, problem.one_step)]
-    is_final = not polish or job.control.is_interrupted or equation.process is not equation
+    is_final = choice.is_polished or not polish or job.control.is_interrupted or equation.process is not equation
     ((fit, cost),) = problem.refined([guesses], 0 if is_final else _ITERATIONS, min(0.001 / problem.samples, 1e-7))
     if cost == math.inf:
         raise FreerunError("The chosen terms give no finite run. Use the default search, which rejects such models.")

@@ -73,13 +73,17 @@ class Member:
         correlations = covariances[1:] / max(covariances[0], 1e-300)
         return 1 + 2 * float(correlations[: np.argmax(np.r_[correlations, 0] < 3 / math.sqrt(len(residuals)))].sum())
 
+    @property
+    def is_white(self) -> bool:
+        return self.memory < _WHITE
+
     def is_sound(self, trials: Trials) -> bool:
         """Whether it is stable, and stays in range. This also sets `penalty`.
 
         A model that leaves only white noise is taken for the system itself, and may have any of its vices.
         """
         verdict = trials.verdict(self.problem.equation(self.fit), self.run)
-        if self.memory < _WHITE:
+        if self.is_white:
             return verdict.forgets_start
         self.penalty = verdict.restart_cost * (1 - 1 / self.memory) + self.cost * max(verdict.excess - _FREE_EXCESS, 0)
         return verdict.forgets_start and verdict.excess < _MOST_EXCESS

@@ -13,7 +13,8 @@ from .equation import Equation
 
 def _by_lag(equation: Equation) -> Array:
     """The coefficients, of shape (lags from zero, outputs, signals)."""
-    equation, words = equation.process.expanded, equation.words
+    whole, words = equation.process.expanded, equation.words
+    equation = whole.keeping(lambda term: whole.coefficients[term] != 0)
     table = np.zeros((equation.library.lead + 1, len(words.outputs), len(words.centres)))
     for term, value in equation.coefficients.items():
         if len(term.factors) > 1 or term.own is not None:

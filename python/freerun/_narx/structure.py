@@ -7,6 +7,7 @@ from .._errors import FreerunError
 from . import mpoga
 from .candidates import Form, candidates, ladder
 from .choice import FAR_FROM_ZERO, Choice, Job, choice_from
+from .consensus import agreed
 from .delays import likely_delays
 from .equation import Equation
 from .frols import FROLS, forward_path
@@ -45,7 +46,11 @@ def by_default_search(form: Form, job: Job) -> Choice:
     judge = fronts[0]
     best = min(fronts, key=lambda front: judge.score(front.best) + (front is not judge) * judge.charges([0]).sum())
     choice = choice_from(best, "sets of terms", fronts)
-    return replace(choice, message=choice.message.partition(", and the size")[0]) if form.n_terms else choice
+    if form.n_terms:
+        return replace(choice, message=choice.message.partition(", and the size")[0])
+    if not job.control.is_interrupted and (found := agreed(fronts, best.best)):
+        return replace(choice, equation=found[1], run=found[0].problem.training.split(found[0].run), is_polished=True)
+    return choice
 
 
 def as_stated(form: Form, job: Job) -> Choice:
