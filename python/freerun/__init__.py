@@ -1,6 +1,19 @@
 """Nonlinear system identification, with every model judged by how well it simulates."""
 
 from . import catalog, datasets, narx, optimizers, signals
+from ._blocks import (
+    Curve,
+    Hammerstein,
+    HammersteinWiener,
+    LinearBlock,
+    Polynomial,
+    ProcessNoise,
+    Sigmoids,
+    Spline,
+    StaticBlock,
+    Wiener,
+    WienerHammerstein,
+)
 from ._core import __version__
 from ._data import Data
 from ._errors import FreerunError, FreerunWarning, Interrupted
@@ -16,18 +29,29 @@ from ._whitebox import ODE, Discrete
 __all__ = [
     "NARX",
     "ODE",
+    "Curve",
     "Data",
     "Discrete",
     "ExcitationStudy",
     "FreerunError",
     "FreerunWarning",
+    "Hammerstein",
+    "HammersteinWiener",
     "History",
     "Interrupted",
     "Linear",
+    "LinearBlock",
     "Model",
     "Param",
+    "Polynomial",
+    "ProcessNoise",
     "Result",
     "Score",
+    "Sigmoids",
+    "Spline",
+    "StaticBlock",
+    "Wiener",
+    "WienerHammerstein",
     "__version__",
     "backend",
     "backends",

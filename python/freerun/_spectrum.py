@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ._arrays import Array
+from ._data.signals import as_floats
 from ._errors import FreerunError, finite_number
 
 Band: TypeAlias = tuple[float, float]
@@ -42,3 +44,14 @@ def lines_within(band: Band | None, samples: int, dt: float, odd: bool = False) 
             f"{(1 + odd) / duration:g} apart. Widen it, or take more samples."
         )
     return lines
+
+
+def checked_cycles(frequencies: Any, dt: float) -> Array:
+    """Frequencies as cycles per sample."""
+    cycles = as_floats(frequencies, "frequencies") * dt
+    if not (np.abs(cycles) <= 0.5 + 1e-9).all():
+        raise FreerunError(
+            f"A model sampled every {dt:g} has a response up to {0.5 / dt:g} cycles per unit of time, and "
+            f"{np.abs(cycles).max() / dt:g} was asked for. Divide an angular frequency by 2 pi."
+        )
+    return cycles

@@ -2,53 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from .._arrays import Array, Mask
-from .._data import Data, Ports
-from .._errors import FreerunError, whole_number
-from .._model import FreeRun, Model
-from .._training.experiment import Experiment
-from .._training.report import Report
-from .._training.timing import discrete_interval
+from .._data import Data
+from .._errors import whole_number
+from .._model import FreeRun
 from . import start
+from .frame import Framed
 from .training import filled
 
 
-@dataclass(frozen=True)
-class Frame:
-    """What a lagged model remembers of its training data."""
-
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    dt: float | None
-    means: tuple[float, ...]
-    """Of the outputs. The search for a settled start begins there."""
-    spreads: tuple[float, ...]
-    """Their standard deviations."""
-    is_noisy: bool = False
-    """Whether feeding the measurements back did worse than the free run, as noise on the outputs makes it."""
-    report: Report | None = None
-
-    def __post_init__(self) -> None:
-        names = self.inputs + self.outputs
-        if len(set(names)) < len(names) or not len(self.outputs) == len(self.means) == len(self.spreads) > 0:
-            raise ValueError("the channels do not match")
-        if min(*self.spreads, 1 if self.dt is None else self.dt) <= 0:
-            raise ValueError("the fit's settings are out of range")
-
-
-class Lagged(Model):
+class Lagged(Framed):
     """A model whose state is its own past outputs."""
-
-    _known_frame: Frame | None = None
-
-    @property
-    def report(self) -> Report | None:
-        """How the fit went, if these values came from one."""
-        return self._known_frame.report if self._known_frame else None
 
     @property
     @abstractmethod
@@ -62,33 +29,6 @@ class Lagged(Model):
     @abstractmethod
     def _run_ahead(self, outputs: Array, inputs: Array, is_fed: Mask, horizon: int) -> Array:
         """The same, with each row running free from `horizon` rows before it."""
-
-    @property
-    def _frame(self) -> Frame:
-        if self._known_frame is None:
-            raise self._unfitted()
-        return self._known_frame
-
-    def _unfitted(self) -> FreerunError:
-        return FreerunError(f"This {type(self).__name__} has not been fitted. Use the model that fit returns.")
-
-    @property
-    def _input_ports(self) -> Ports:
-        return Ports("input", self._frame.inputs, foreign=self._frame.outputs)
-
-    @property
-    def _output_ports(self) -> Ports:
-        return Ports("output", self._frame.outputs, foreign=self._frame.inputs)
-
-    @property
-    def _dt(self) -> float | None:
-        return self._frame.dt
-
-    def _signals(self, record: Data, is_measured: bool) -> tuple[Array, Array | None]:
-        """The inputs and the measured outputs, as columns in the model's order."""
-        experiment = Experiment.of(record, self._input_ports, self._output_ports if is_measured else None)
-        discrete_interval(experiment, self._dt)
-        return np.array(experiment.inputs).reshape(-1, len(record)).T, experiment.measured
 
     def _run_free(self, history: Array, inputs: Array) -> Array:
         """`inputs` begins with the rows of `history`."""

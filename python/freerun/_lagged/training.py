@@ -10,10 +10,14 @@ import numpy as np
 
 from .._arrays import Array, Mask
 from .._data import Data, Ports, Records, as_records
-from .._errors import FreerunError
+from .._errors import FreerunError, warn
+from .._score import score_of
 from .._training.experiment import Experiment
+from .._training.report import Report
+from .._training.robust import wild_samples
 from .._training.timing import discrete_interval
 from .._training.weights import training_variances, with_weights
+from .frame import Frame
 from .lags import Lag
 
 
@@ -103,7 +107,33 @@ class Training:
         """Whether each input ever changes."""
         return (np.ptp(self.signals[:, len(self.outputs) :], axis=0) > 0).tolist()
 
-    def notes(self) -> list[str]:
+    def report(self, run: Array, counts: Mask, seed: int, loss: str, search: str, notes: Sequence[str]) -> Report:
+        """On a model's run through the records, of which `counts` marks the part to score. Warns of wild samples."""
+        run = np.where(counts, run, self.signals[:, : len(self.outputs)])
+        if loss == "squares" and (wild := wild_samples(self.experiments, run, self.outputs, self.variances)):
+            warn(wild)
+            notes = [*notes, wild]
+        scores = score_of(run, np.where(counts, self.measured, np.nan), self.outputs).per_output
+        return Report(
+            seed=seed,
+            records=len(self.lengths),
+            samples=len(self),
+            rmse={name: score.rmse for name, score in scores.items()},
+            nmse={name: min(score.nmse, 1e300) for name, score in scores.items()},
+            criterion="free_run",
+            loss=loss,
+            status="converged",
+            search=search,
+            evaluations=0,
+            failures=0,
+            warnings=[*self._notes(), *notes],
+        )
+
+    def frame(self, report: Report, is_noisy: bool = False) -> Frame:
+        means, spreads = self.signals[:, : len(self.outputs)].mean(axis=0).tolist(), np.sqrt(self.variances).tolist()
+        return Frame(self.inputs, self.outputs, self.dt, tuple(means), tuple(spreads), is_noisy, report)
+
+    def _notes(self) -> list[str]:
         """What the inputs keep any model from learning."""
         columns = dict(zip(self.inputs, self.signals.T[len(self.outputs) :], strict=True))
         still = [name for name, moves in zip(self.inputs, self.moves, strict=True) if not moves]

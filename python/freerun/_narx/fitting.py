@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._errors import FreerunError, warn
+from .._errors import FreerunError
 from .._lagged import Frame
-from .._score import score_of
-from .._training.report import Report
-from .._training.robust import huber_thresholds, wild_samples
+from .._training.robust import huber_thresholds
 from .choice import Choice, Job
 from .equation import Equation
 from .problem import EXACT, Fit, Problem
@@ -91,25 +89,9 @@ def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
 
 def frame_of(outcome: Outcome, job: Job, loss: str, notes: list[str]) -> Frame:
     choice, problem, fit, cost = outcome
-    training, run = problem.training, problem.run(fit)
-    if loss == "squares" and (wild := wild_samples(training.experiments, run, training.outputs, training.variances)):
-        warn(wild)
-        notes = [*notes, wild]
-    scores = score_of(run, np.where(problem.counts, training.measured, np.nan), training.outputs).per_output
-    report = Report(
-        seed=job.control.seed,
-        records=len(training.lengths),
-        samples=len(training),
-        rmse={name: score.rmse for name, score in scores.items()},
-        nmse={name: min(score.nmse, 1e300) for name, score in scores.items()},
-        criterion="free_run" if problem.is_free else "one_step",
-        loss=loss,
-        status="converged",
-        search=choice.message,
-        evaluations=choice.evaluations,
-        failures=choice.failures,
-        warnings=[*training.notes(), *notes],
+    report = problem.training.report(problem.run(fit), problem.counts, job.control.seed, loss, choice.message, notes)
+    criterion = "free_run" if problem.is_free else "one_step"
+    report = replace(report, criterion=criterion, evaluations=choice.evaluations, failures=choice.failures)
+    return problem.training.frame(
+        report, problem.is_free and problem.one_step.refine([[fit]], 0, 0.0)[0][1] > cost > EXACT
     )
-    is_noisy = problem.is_free and problem.one_step.refine([[fit]], 0, 0.0)[0][1] > cost > EXACT
-    means, spreads = training.signals[:, : problem.outputs].mean(axis=0).tolist(), np.sqrt(training.variances).tolist()
-    return Frame(training.inputs, training.outputs, training.dt, tuple(means), tuple(spreads), is_noisy, report)

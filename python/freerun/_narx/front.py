@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .._arrays import Array
+from .._training.memory import memory_of
 from .problem import EXACT, Fit, Problem
 from .trials import Trials
 
@@ -18,7 +19,6 @@ _KEPT_SHARE = 0.1
 # On very long records any term is significant. It must also save this share of the error.
 _LEAST_CHARGE = 0.002
 _ITERATIONS = 25
-_LONGEST_RESIDUAL = 16_000
 # A coloured residual has fewer independent samples. Charging for all of its memory, on top of the held-out blocks,
 # left simulated plants with too few terms, and its square root with too many.
 _MEMORY_POWER = 0.75
@@ -61,17 +61,9 @@ class Member:
 
     @cached_property
     def memory(self) -> float:
-        """How many samples of its residual hold as much news as one independent sample would."""
-        if self.cost <= EXACT:
-            return 1.0
         training = self.problem.training
-        residuals = np.where(self.problem.counts, training.measured - self.run, 0.0)[:_LONGEST_RESIDUAL]
-        residuals /= np.sqrt(training.variances)
-        length = 1 << (2 * len(residuals)).bit_length()
-        spectrum = (np.abs(np.fft.rfft(residuals, length, axis=0)) ** 2).sum(axis=1)
-        covariances = np.fft.irfft(spectrum)[: len(residuals) // 8 + 2]
-        correlations = covariances[1:] / max(covariances[0], 1e-300)
-        return 1 + 2 * float(correlations[: np.argmax(np.r_[correlations, 0] < 3 / math.sqrt(len(residuals)))].sum())
+        residuals = np.where(self.problem.counts, training.measured - self.run, 0.0) / np.sqrt(training.variances)
+        return memory_of(residuals) if self.cost > EXACT else 1.0
 
     @property
     def is_white(self) -> bool:

@@ -94,6 +94,11 @@ class PolynomialModel(Lagged):
         """Of a linear model, in the z plane and largest first. It is stable if they lie inside the unit circle."""
         return responses.poles(self._equation)
 
+    @property
+    def transfer_function(self) -> tuple[Array, Array]:
+        """A linear model's numerator and denominator, by rising delay, as `scipy.signal.lfilter` takes them."""
+        return responses.transfer_function(self._equation)
+
     def frequency_response(self, frequencies: Any) -> NDArray[np.complex128]:
         """A linear model's complex gain, at frequencies in cycles per unit of time (or per sample, with no times).
 
@@ -153,9 +158,7 @@ class PolynomialModel(Lagged):
             TradeOff(len(rival.coefficients), 100 * cost, held_out and 100 * held_out, self._with(rival, bare))
             for rival, cost, held_out in outcome.choice.rivals
         )
-        if control.is_interrupted:
-            raise Interrupted(fitted)
-        return fitted
+        return control.delivered(fitted)
 
     def with_params(self, /, **values: float) -> Self:
         """A copy with other coefficients, as in `with_params(**{"y[k-1]": 0.5})`. A new name adds a term."""

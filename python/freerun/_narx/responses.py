@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Array
-from .._data.signals import as_floats
 from .._errors import FreerunError
+from .._spectrum import checked_cycles
 from .equation import Equation
 
 
@@ -27,6 +27,13 @@ def _by_lag(equation: Equation) -> Array:
     return table
 
 
+def transfer_function(equation: Equation) -> tuple[Array, Array]:
+    if (table := _by_lag(equation)).shape[1:] != (1, 2):
+        raise FreerunError("A transfer function is for one input and one output. Use frequency_response, or terms.")
+    numerator, denominator = table[:, 0, 1], np.r_[1, -table[1:, 0, 0]]
+    return np.trim_zeros(numerator, "b") if numerator.any() else np.zeros(1), np.trim_zeros(denominator, "b")
+
+
 def poles(equation: Equation) -> NDArray[np.complex128]:
     table, outputs = _by_lag(equation), len(equation.words.outputs)
     order = np.flatnonzero(table[:, :, :outputs].any(axis=(1, 2))).max(initial=0)
@@ -38,12 +45,7 @@ def poles(equation: Equation) -> NDArray[np.complex128]:
 
 def frequency_response(equation: Equation, frequencies: Any, dt: float) -> NDArray[np.complex128]:
     table, outputs = _by_lag(equation), len(equation.words.outputs)
-    cycles = as_floats(frequencies, "frequencies") * dt
-    if not (np.abs(cycles) <= 0.5 + 1e-9).all():
-        raise FreerunError(
-            f"A model sampled every {dt:g} has a response up to {0.5 / dt:g} cycles per unit of time, and "
-            f"{np.abs(cycles).max() / dt:g} was asked for. Divide an angular frequency by 2 pi."
-        )
+    cycles = checked_cycles(frequencies, dt)
     sums = np.tensordot(np.exp(-2j * np.pi * cycles[..., None] * np.arange(len(table))), table, 1)
     feedback = np.eye(outputs) - sums[..., :outputs]
     # Exactly on a pole, such as an integrator's at zero frequency, the gain is as large as rounding allows.

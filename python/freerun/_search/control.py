@@ -7,18 +7,20 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from .. import _core
-from .._errors import FreerunError, finite_number, whole_number
+from .._errors import FreerunError, Interrupted, finite_number, whole_number
 from .._files import PathLike
 from ..optimizers import Optimizer
 from .checkpoint import Checkpoint, Entry
 from .progress import Progress
 
 _MOST_RUNS = 100_000
+
+T = TypeVar("T")
 
 
 class Halted(Exception):
@@ -100,6 +102,12 @@ class Control:
         entry = stored or work()
         self.keep(step, lambda: entry)
         return entry, not stored
+
+    def delivered(self, result: T | None) -> T:
+        """The result, unless Ctrl-C cut the search short."""
+        if self.is_interrupted or result is None:
+            raise Interrupted(result)
+        return result
 
     def __enter__(self) -> Self:
         return self

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._data import Data, Ports
-from .._data.clock import Clock
+from .._data.clock import Clock, from_interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,11 @@ class Experiment:
             record.periodic,
             measured.values.T[outputs.columns(measured)].T if outputs and measured else None,
         )
+
+    @classmethod
+    def of_inputs(cls, *inputs: Array, measured: Array | None = None) -> Self:
+        """With no times."""
+        return cls(from_interval(None, len(inputs[0])), inputs, (None,) * len(inputs), False, measured)
 
     def __len__(self) -> int:
         return self.clock.samples

@@ -103,9 +103,16 @@ class Task:
     def point(self, values: Mapping[str, float]) -> Array:
         """The nearest point to `values`. An unknown that they lack takes its guess, or the middle of its range."""
         wanted = [values.get(name, r.guess) for name, r in zip(self.unknowns, self.ranges, strict=True)]
-        inside = [r.low if v is None else min(max(v, r.low), r.high) for v, r in zip(wanted, self.ranges, strict=True)]
-        point = _core.point_at(self._axes, inside)
-        return np.where([value is None for value in wanted], 0.5, np.clip(point, 0, 1))
+        point = self.point_at(np.array([r.low if v is None else v for v, r in zip(wanted, self.ranges, strict=True)]))
+        return np.where([value is None for value in wanted], 0.5, point)
+
+    def point_at(self, values: Array) -> Array:
+        """The nearest point to some values of the unknowns."""
+        return np.clip(_core.point_at(self._axes, np.clip(values, *self._ends).tolist()), 0, 1)
+
+    @cached_property
+    def _ends(self) -> Array:
+        return np.array([(r.low, r.high) for r in self.ranges]).reshape(-1, 2).T
 
     def guesses(self) -> Array:
         """One row if the user has guessed any value, and otherwise none."""

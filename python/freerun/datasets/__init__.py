@@ -4,7 +4,30 @@ Each is read from the folder that the environment variable FREERUN_DATA names, i
 is downloaded from its publisher once, checked against its checksum, and kept in the user's cache.
 """
 
-from ._benchmarks import Benchmark, BoucWenTests, SilverboxTests, bouc_wen, cascaded_tanks, silverbox
+from ._benchmarks import (
+    Benchmark,
+    BoucWenTests,
+    ProcessNoiseBenchmark,
+    ProcessNoiseTests,
+    SilverboxTests,
+    bouc_wen,
+    cascaded_tanks,
+    silverbox,
+    wiener_hammerstein,
+    wiener_hammerstein_process_noise,
+)
 from ._bouc_wen import bouc_wen_record
 
-__all__ = ["Benchmark", "BoucWenTests", "SilverboxTests", "bouc_wen", "bouc_wen_record", "cascaded_tanks", "silverbox"]
+__all__ = [
+    "Benchmark",
+    "BoucWenTests",
+    "ProcessNoiseBenchmark",
+    "ProcessNoiseTests",
+    "SilverboxTests",
+    "bouc_wen",
+    "bouc_wen_record",
+    "cascaded_tanks",
+    "silverbox",
+    "wiener_hammerstein",
+    "wiener_hammerstein_process_noise",
+]

@@ -9,6 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from .._arrays import Array
 from .._errors import FreerunError
 
 _MOST_NESTING = 3
@@ -18,8 +21,11 @@ class Archive(NamedTuple):
     folder: str
     """Where its files lie under FREERUN_DATA."""
     url: str
-    sha256: str | Mapping[str, str]
-    """The archive's checksum or, where that is not known, one for each file that is read from it."""
+    sha256: str | Mapping[str, str] | None
+    """The archive's checksum or, where that is not known, one for each file that is read from it.
+
+    None is for a lone file that is in no archive, and whose checksum is not known either.
+    """
 
 
 def matlab_file(archive: Archive, name: str) -> dict[str, Any]:
@@ -28,19 +34,35 @@ def matlab_file(archive: Archive, name: str) -> dict[str, Any]:
     return dict(scipy.io.loadmat(io.BytesIO(_content(archive, name)), squeeze_me=True))
 
 
-def _content(archive: Archive, name: str) -> bytes:
+def local_table(archive: Archive, name: str, columns: range) -> Array | None:
+    """Some columns of a table with one row of headings, if FREERUN_DATA has it."""
+    path = _local(archive, name)
+    return np.loadtxt(path, delimiter=",", skiprows=1, usecols=columns) if path else None
+
+
+def _local(archive: Archive, name: str) -> Path | None:
     root = os.environ.get("FREERUN_DATA")
-    if root and (local := Path(root).expanduser() / archive.folder / name).is_file():
+    return path if root and (path := Path(root).expanduser() / archive.folder / name).is_file() else None
+
+
+def _content(archive: Archive, name: str) -> bytes:
+    if local := _local(archive, name):
         return local.read_bytes()
 
     import pooch
 
     advice = f"Unpack it by hand, and set FREERUN_DATA to a folder that holds {archive.folder}/{name}."
-    whole, own = (archive.sha256, None) if isinstance(archive.sha256, str) else (None, archive.sha256[name])
+    whole, own = (None, archive.sha256[name]) if isinstance(archive.sha256, Mapping) else (archive.sha256, None)
+    cached = f"{archive.folder}.zip" if archive.sha256 else name
     try:
-        path = Path(pooch.retrieve(archive.url, whole, fname=f"{archive.folder}.zip", path=pooch.os_cache("freerun")))
+        path = Path(pooch.retrieve(archive.url, whole, fname=cached, path=pooch.os_cache("freerun")))
     except (OSError, ValueError) as error:
         raise FreerunError(f"Could not download {archive.url}: {error}\n{advice}") from error
+    if archive.sha256 is None:
+        if (content := path.read_bytes()).startswith(b"MATLAB"):
+            return content
+        path.unlink()
+        raise FreerunError(f"The download from {archive.url} is not a MATLAB file.\n{advice}")
 
     fault = f"holds no {name}"
     try:

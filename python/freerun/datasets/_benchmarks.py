@@ -2,8 +2,11 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from .._arrays import Array
 from .._data import Data
-from ._archives import Archive, matlab_file
+from ._archives import Archive, local_table, matlab_file
 from ._bouc_wen import DT, bouc_wen_record
 
 _Test = TypeVar("_Test")
@@ -30,6 +33,18 @@ class SilverboxTests(NamedTuple):
     """The part of `arrow` up to about the training level."""
 
 
+class ProcessNoiseTests(NamedTuple):
+    multisine: Data
+    sweep: Data
+
+
+class ProcessNoiseBenchmark(NamedTuple):
+    train: list[Data]
+    """Ten multisines, each for two periods of 4096 samples."""
+    test: ProcessNoiseTests
+    """Of 16,384 samples each, with the process noise switched off."""
+
+
 TANKS = Archive(
     "cascaded_tanks",
     "https://data.4tu.nl/file/d4810b78-6cdd-48fe-8950-9bd601e5f47f/3b697e42-01a4-4979-a370-813a456c36f5",
@@ -50,6 +65,16 @@ SILVERBOX = Archive(
     # The file's sharing address gives a web page, not the file.
     "https://drive.usercontent.google.com/download?id=17iS-6oBUUgrmiAcrZoG9S5sOaljZnDSy&export=download&confirm=t",
     "2398dda503ac4c30f46c7a1ba09d8a8864d001cc71bbeb59f207a054cc592d8c",
+)
+PROCESS_NOISE = Archive(
+    "wh_process_noise",
+    "https://data.4tu.nl/file/1f194001-affa-4459-870a-ad9e9d9146f9/2dbbc046-1ac2-43b2-bf4e-53b5a4be8b96",
+    "8f3aa4d96784567cbd62598c5456d52263899e392d0cfd54a4e37abe369fbf25",
+)
+CIRCUIT_2009 = Archive(
+    "wiener_hammerstein_2009",
+    "http://www.ee.kth.se/~hjalmars/ifac_tc11_benchmarks/2009_wienerhammerstein/WienerHammerBenchMark.mat",
+    None,
 )
 
 
@@ -98,3 +123,37 @@ def silverbox() -> Benchmark[SilverboxTests]:
     return Benchmark(
         part(40_650, 105_712), SilverboxTests(part(105_712, 127_400), part(100, 40_575), part(100, 32_100))
     )
+
+
+def wiener_hammerstein() -> Benchmark[Data]:
+    """A circuit of two third-order filters with a diode's one-sided saturation between them, in volts, at 51,200 Hz.
+
+    It has 100,000 training samples and 78,800 for testing, and allows a warm-up of 50. No checksum is published.
+
+    By J. Schoukens, J. Suykens and L. Ljung, IFAC Symposium on System Identification 2009.
+    """
+    if (table := local_table(CIRCUIT_2009, "WienerHammerBenchmark.csv", range(2))) is None:
+        arrays = matlab_file(CIRCUIT_2009, "WienerHammerBenchMark.mat")
+        table = np.c_[arrays["uBenchMark"], arrays["yBenchMark"]]
+    whole = Data(*table.T, dt=1 / 51_200)
+    return Benchmark(whole[5200:105_200], whole[105_200:184_000])
+
+
+def wiener_hammerstein_process_noise() -> ProcessNoiseBenchmark:
+    """A like circuit, with strong noise added before its saturation, in volts, at 78,125 Hz. The download is 423 MB.
+
+    The training records are the benchmark's `WH_EstimationExample`. The input is the measured one, not the
+    commanded. The benchmark allows a warm-up of 100 test samples.
+
+    By M. Schoukens and J.-P. Noël, under CC BY-SA 4.0: doi 10.4121/12952124.
+    """
+
+    def columns(name: str) -> list[Array]:
+        return [matlab_file(PROCESS_NOISE, name)["dataMeas"][signal].item() for signal in "uy"]
+
+    def records(inputs: Array, outputs: Array) -> list[Data]:
+        return [Data(u, y, dt=1 / 78_125) for u, y in zip(inputs.T, outputs.T, strict=True)]
+
+    table = local_table(PROCESS_NOISE, "WH_EstimationExample.csv", range(10, 30))
+    train = columns("WH_EstimationExample.mat") if table is None else np.hsplit(table, 2)
+    return ProcessNoiseBenchmark(records(*train), ProcessNoiseTests(*records(*columns("WH_TestDataset.mat"))))

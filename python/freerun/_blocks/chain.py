@@ -1,0 +1,112 @@
+"""Blocks one after another, and the difference equation that they make."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from .._arrays import Array
+from .._param import Param, ValueLike
+from .._whitebox import Discrete
+from .curves import Curve, Static
+from .filters import Filter
+
+Block: TypeAlias = Filter | Static
+
+WIDEST = 200.0
+"""In a search the signals are of about unit size, and no value goes beyond this. One range for all keeps the
+damping of Gauss-Newton steps even."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    blocks: tuple[Block, ...]
+    delay: int = 0
+    """Of the input, in samples. Whoever runs the chain shifts the record by it."""
+    offset: float = 0.0
+    """Added to the output."""
+
+    @cached_property
+    def form(self) -> tuple[Any, ...]:
+        """Equal for chains that differ only in their values."""
+        return self.delay, *(block.form for block in self.blocks)
+
+    @property
+    def has_offset(self) -> bool:
+        """A curve at the end has its own level."""
+        return isinstance(self.blocks[-1], Filter)
+
+    @property
+    def values(self) -> list[float]:
+        return [value for block in self.blocks for value in block.values] + [self.offset] * self.has_offset
+
+    def with_values(self, values: Sequence[Any]) -> Self:
+        rest = iter(values)
+        blocks = tuple(block.with_values(list(islice(rest, len(block.values)))) for block in self.blocks)
+        return type(self)(blocks, self.delay, next(rest) if self.has_offset else self.offset)
+
+    def replacing(self, place: int, block: Block) -> Self:
+        return replace(self, blocks=(*self.blocks[:place], block, *self.blocks[place + 1 :]))
+
+    @property
+    def filters(self) -> dict[int, Filter]:
+        return {place: block for place, block in enumerate(self.blocks) if isinstance(block, Filter)}
+
+    @property
+    def curves(self) -> dict[int, Static]:
+        return {place: block for place, block in enumerate(self.blocks) if isinstance(block, Static)}
+
+    @cached_property
+    def states(self) -> list[str]:
+        filters = enumerate(self.filters.values(), 1)
+        return [f"linear{number}.x{state + 1}" for number, block in filters for state in range(block.states)]
+
+    def by_block(self, states: Sequence[Any]) -> Iterator[tuple[Block, list[Any]]]:
+        rest = iter(states)
+        return ((block, list(islice(rest, block.states))) for block in self.blocks)
+
+    def step(self, states: Sequence[Any], value: Any) -> tuple[list[Any], list[Any]]:
+        """The next states, and the signal into each block and out of the last."""
+        following, signals = [], [value]
+        for block, own in self.by_block(states):
+            moved, value = block.step(own, value)
+            following += moved
+            signals.append(value)
+        return following, [*signals[:-1], value + self.offset]
+
+    def settled(self, value: float) -> Array:
+        """The states under a constant input."""
+        states = [np.zeros(0)]
+        for block in self.blocks:
+            states += [value * block.settled] if isinstance(block, Filter) else []
+            value = value * block.steady_gain if isinstance(block, Filter) else float(block(np.array(value)))
+        return np.concatenate(states)
+
+    def ranges(self) -> list[Param]:
+        """Where each value may go in a search."""
+        wide, ranges = Param(-WIDEST, WIDEST), list[Param]()
+        for block in self.blocks:
+            own = block.shape.ranges.values() if isinstance(block, Static) and isinstance(block.shape, Curve) else None
+            ranges += [wide] * len(block.values) if own is None else own
+        return ranges + [wide] * self.has_offset
+
+    def as_equations(self, states: Sequence[ValueLike], is_free: bool) -> Discrete:
+        """From `u` to `y`, with the signals between the blocks hidden. With `is_free`, its values are parameters."""
+        cache: dict[int, tuple[list[Any], list[Any]]] = {}
+
+        def stepped(x: Any, u: Any, p: Any) -> tuple[list[Any], list[Any]]:
+            if not cache:
+                cache[0] = (self.with_values(list(p)) if is_free else self).step(list(x), u.u)
+            return cache[0]
+
+        return Discrete(
+            lambda x, u, p: dict(zip(self.states, stepped(x, u, p)[0], strict=True)),
+            dict(zip(self.states, states, strict=True)),
+            {f"p{place}": own for place, own in enumerate(self.ranges() if is_free else ())},
+            ["u"],
+            lambda x, u, p: {"y": stepped(x, u, p)[1][-1]},
+            hidden=lambda x, u, p: {f"z{n}": signal for n, signal in enumerate(stepped(x, u, p)[1][1:-1], 1)},
+        )

@@ -1,0 +1,126 @@
+"""A chain in the user's units, with what a run needs to start."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from .._arrays import Array
+from .._data import Data
+from .._json import restored
+from .._lagged import Frame, Training
+from .._lagged.lags import LONGEST_LAG
+from .._param import Param
+from .._whitebox import Discrete
+from .._whitebox.findings import Findings
+from .chain import Block, Chain
+from .curves import Blurred, Spline, Static, restored_shape
+from .filters import Filter
+
+# How much wider than in training a state may be found in a warm-up.
+_ROOM = 3.0
+
+
+@dataclass(frozen=True)
+class Start:
+    states: tuple[float, ...]
+    """As found for the first training record, once its delay had passed."""
+    before: float
+    """The output until then."""
+    lows: tuple[float, ...]
+    highs: tuple[float, ...]
+    """The range of each block's input in training, and then of each state."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    colour: Filter
+    output_std: float
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    chain: Chain
+    start: Start
+    frame: Frame
+    noise: Noise | None
+
+    @cached_property
+    def equations(self) -> Discrete:
+        """The chain without its delay."""
+        count, ranges = len(self.chain.blocks), []
+        for low, high in zip(self.start.lows[count:], self.start.highs[count:], strict=True):
+            room = _ROOM * (high - low) + 1e-9 * max(abs(low), abs(high)) or 1.0
+            ranges.append(Param(low - room, high + room, scale="linear"))
+        model, states = (
+            self.chain.as_equations(ranges, False),
+            dict(zip(self.chain.states, self.start.states, strict=True)),
+        )
+        variances = (self.frame.spreads[0] ** 2,)
+        return model._made(
+            model._spec, Findings({}, [states], ("zoh",), None, 1, None, variances, (), (), self.frame.report)
+        )
+
+    @cached_property
+    def averaged(self) -> Self:
+        """With the mean of the curve over the process noise in its place."""
+        if not self.noise:
+            return self
+        ((place, curve),) = self.chain.curves.items()
+        blurred = replace(curve, shape=Blurred(curve.shape, abs(self.noise.colour.taps[0] / curve.width)))
+        return replace(self, chain=self.chain.replacing(place, blurred), noise=None)
+
+    def describe(self) -> dict[str, Any]:
+        blocks = [
+            asdict(b) if isinstance(b, Filter) else vars(b) | {"shape": b.shape.describe()} for b in self.chain.blocks
+        ]
+        rest = {"start": asdict(self.start), "frame": asdict(self.frame), "noise": self.noise and asdict(self.noise)}
+        return {"blocks": blocks, "delay": self.chain.delay, "offset": self.chain.offset} | rest
+
+    @classmethod
+    def restore(cls, layout: str, saved: Mapping[str, Any]) -> Self:
+        blocks = (
+            restored(Filter, own) if kind == "L" else _restored_curve(own)
+            for kind, own in zip(layout, saved["blocks"], strict=True)
+        )
+        chain = Chain(tuple(blocks), restored(int, saved["delay"]), restored(float, saved["offset"]))
+        noise = None if saved["noise"] is None else restored(Noise, saved["noise"])
+        found = cls(chain, restored(Start, saved["start"]), restored(Frame, saved["frame"]), noise)
+        filters = [*chain.filters.values(), *([noise.colour] if noise else [])]
+        if not 0 <= chain.delay <= LONGEST_LAG or not all(
+            f.taps and np.abs([0, *f.bends]).max() < 300 for f in filters
+        ):
+            raise ValueError("a filter is out of range")
+        if len(found.frame.inputs) != 1 or len(found.frame.outputs) != 1 or (noise and len(chain.curves) > 1):
+            raise ValueError("the channels do not match")
+        _ = found.equations
+        return found
+
+
+def _restored_curve(saved: Mapping[str, Any]) -> Block:
+    shape, values = restored_shape(saved["shape"]), restored(tuple[float, ...], saved["values"])
+    curve = Static(shape, values, *(restored(float, saved[key]) for key in ("centre", "width", "level", "height")))
+    is_unplaced = isinstance(shape, Spline) and not isinstance(shape.knots, tuple)
+    if len(shape.options()) > 1 or is_unplaced or len(values) != len(shape.names) or abs(curve.width) < 1e-300:
+        raise ValueError("a curve does not match its values")
+    return curve
+
+
+def training_runs(chain: Chain, starts: Array, training: Training) -> tuple[Array, Start]:
+    """The outputs along the records, and how to start others. `starts` has a row of states for each record."""
+    model = chain.as_equations([0.0] * len(chain.states), False)
+    outputs, ends = list[Array](), list[Any]()
+    for record, states in zip(training.experiments, starts.tolist(), strict=True):
+        u, initial = Data(record.inputs[0][: len(record) - chain.delay]), dict(zip(chain.states, states, strict=True))
+        assert record.measured is not None
+        first = record.measured[: chain.delay][np.isfinite(record.measured[: chain.delay])]
+        run = model._free_run(u, 0, initial).outputs[:, 0]
+        outputs.append(np.r_[np.full(chain.delay, first.mean() if len(first) else run[0]), run])
+        if np.isfinite(run).all():
+            inner = model.states(u, initial=initial)
+            signals = [u.u, *(inner[f"z{n}"] for n in range(1, len(chain.blocks))), *(inner[n] for n in chain.states)]
+            ends += [np.min(signals, axis=1), np.max(signals, axis=1)]
+    lows, highs = (tuple(pick(ends or [[0.0]], axis=0).tolist()) for pick in (np.min, np.max))
+    return np.concatenate(outputs)[:, None], Start(tuple(starts[0].tolist()), float(outputs[0][0]), lows, highs)

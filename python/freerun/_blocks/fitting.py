@@ -1,0 +1,199 @@
+"""A fit from start to finish, on signals scaled to unit size."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from .._data import Data
+from .._errors import FreerunError, FreerunWarning
+from .._lagged import Training
+from .._narx import Linear
+from .._search import Control
+from .._training.experiment import Experiment
+from .._training.robust import huber_thresholds
+from .bench import EXACT, HELD, Bench, Trial, Workshop
+from .chain import Chain
+from .curves import Blurred, Curve, Polynomial, Spline, Static
+from .filters import Filter
+from .form import Form
+from .search import Search
+from .sizes import Curves, Judge
+from .starts import Dealer, Order, Roots, factors_of
+from .units import Scales
+
+_SAMPLES_IN_LINEAR_FIT, _SAMPLES_IN_SEARCH = 8000, 24_000
+_HIGHEST_CHOSEN_ORDER = 8
+_STAND_IN_KNOTS = (-2.6, -1.4, -0.45, 0.45, 1.4, 2.6)
+# Until the residuals are known, an error beyond this share of the output's spread counts as large.
+_ROBUST = replace(HELD, huber=(0.3,))
+
+
+class Fitting:
+    def __init__(self, form: Form, training: Training, control: Control, threads: int | None, is_robust: bool) -> None:
+        self.form, self.control, self.random, self.is_robust = form, control, control.random(0), is_robust
+        self.workshop, self.training = Workshop(threads), training
+        self.latest: Trial | None = None
+        """The best so far, should the fit be interrupted."""
+        u, y = training.signals[:, 1], training.measured[:, 0]
+        y = np.clip(y, *np.nanpercentile(y, [3, 97])) if is_robust else y
+        self.scales = Scales(float(u.mean()), float(u.std()), float(np.nanmean(y)), float(np.nanstd(y)) or 1.0)
+        self._records = [self._scaled(record, self.scales) for record in training.experiments]
+        linear = self._linear(Bench(self._records, self.workshop, 0).excerpt(_SAMPLES_IN_LINEAR_FIT))
+        lead = form.delay if form.delay is not None else linear.delay + 2 * (max(training.lengths) > 100)
+        self.linear, self.delays = linear, range(form.delay or 0, lead + 1)
+        self.bench = Bench([record for record in self._records if len(record) > lead], self.workshop, lead)
+
+    @staticmethod
+    def _scaled(record: Experiment, scales: Scales) -> Experiment:
+        assert record.measured is not None
+        u, y = (
+            (record.inputs[0] - scales.u_centre) / scales.u_width,
+            (record.measured - scales.y_centre) / scales.y_width,
+        )
+        return replace(Experiment.of_inputs(u, measured=y), weights=record.weights)
+
+    def _linear(self, bench: Bench) -> Roots:
+        """The best linear approximation."""
+        orders = self.form.orders
+        total = None if orders is None else max(map(sum, zip(*orders, strict=True)))
+        data, weights = [Data(r.inputs[0], r.measured) for r in bench.records], [r.shares() for r in bench.records]
+        options: dict[str, Any] = {"weights": weights, "threads": self.workshop.threads, "progress": False}
+        with warnings.catch_warnings(action="ignore", category=FreerunWarning):
+            try:
+                linear = Linear(total).fit(data, loss="huber" if self.is_robust else "squares", **options)
+            except FreerunError:
+                linear = Linear().fit(data, **options)
+        numerator, denominator = linear.transfer_function
+        delay = linear.delay or 0
+        return Roots(factors_of(denominator), factors_of(numerator[delay:]), delay)
+
+    def by_default_search(self) -> Trial:
+        bench = self.bench.excerpt(_SAMPLES_IN_SEARCH)
+        if self.is_robust:
+            bench = Bench(bench.records, self.workshop, bench.lead, _ROBUST)
+        judge = Judge(bench, self.form.has_choices)
+        search, curves = (
+            Search(judge.bench, self.control, self.random),
+            Curves(self.form.shapes, self.scales, judge, self.random),
+        )
+        orders = self.form.orders or self._first_orders(judge)
+        self.latest = rough = search.run(self.layout(orders), self.linear, self.delays)
+        self.latest = best = curves.choose(rough)
+        # A stand-in for the curve can rank splits wrongly that are close.
+        for rival in _distinct(search.found, rough.cost)[:2] if best.cost > EXACT else []:
+            self.latest = best = min(best, curves.repeat(rival), key=lambda trial: trial.cost)
+        if self.form.orders is None:
+            self.latest = best = self._with_best_orders(best, judge, curves)
+        self.latest = best = self._with_longest_delay(best, judge.bench)
+        return best
+
+    def layout(self, orders: Sequence[Order]) -> list[Order | Static]:
+        """With straight curves: polynomials where those are stated, and otherwise a spline to stand in."""
+        rest, layout = iter(orders), list[Order | Static]()
+        for place in range(len(self.form.layout)):
+            shape = self.form.shapes.get(place)
+            if place not in self.form.shapes:
+                layout.append(next(rest))
+            elif isinstance(shape, Polynomial) and shape.degree:
+                layout.append(Static(shape, (0.0, 2.0, *[0.0] * (shape.degree - 1)), 0.0, 2.0))
+            else:
+                layout.append(Static(Spline(_STAND_IN_KNOTS), _STAND_IN_KNOTS))
+        return layout
+
+    def _first_orders(self, judge: Judge) -> list[Order]:
+        """The linear model's order, shared among the filters as fits best."""
+        count, total = self.form.layout.count("L"), sum(len(factor) - 1 for factor in self.linear.poles)
+        shares = [s for s in product(range(1, _HIGHEST_CHOSEN_ORDER + 1), repeat=count) if sum(s) == max(total, count)]
+        options = [[(order, order) for order in share] for share in shares or [(_HIGHEST_CHOSEN_ORDER,) * count]]
+        search = Search(judge.bench, self.control, self.random)
+        dealers = (Dealer(self.layout(orders), search.short, self.random) for orders in options)
+        roots = self.linear.delayed(min(max(self.linear.delay, self.delays[0]), self.delays[-1]))
+        costs = [search.race(dealer.splits(roots, 40)).cost for dealer in dealers] if len(options) > 1 else [0]
+        return options[int(np.argmin(costs))]
+
+    def _with_best_orders(self, best: Trial, judge: Judge, curves: Curves) -> Trial:
+        first = best
+        tried = {tuple(block.order[0] for block in best.chain.filters.values())}
+        while orders := next((each for each in _nearby_orders(best) if each not in tried), None):
+            tried.add(orders)
+            search, layout = Search(judge.bench, self.control, self.random), self.layout([(n, n) for n in orders])
+            starts = search.reshaped(best, layout, self.delays)
+            starts += Dealer(layout, search.short, self.random).at_random(24, best.chain.delay, best.chain)
+            rival = curves.repeat(search.race(starts))
+            if all(new >= old.order[0] for new, old in zip(orders, best.chain.filters.values(), strict=True)):
+                rival = min(rival, judge.fitted([Trial(_padded(best.chain, orders))]), key=lambda trial: trial.cost)
+            self.latest = best = rival if judge.prefers(rival, best) else best
+        if best is not first and best.cost > EXACT and not any(isinstance(s, Curve) for s in self.form.shapes.values()):
+            again = curves.choose(best)
+            best = again if judge.prefers(again, best) else best
+        return best
+
+    def _with_longest_delay(self, best: Trial, bench: Bench) -> Trial:
+        """A delay can sit in either filter, as a leading zero of its numerator. All of it is put before the first."""
+        while best.chain.delay + 1 in self.delays:
+            starts = [
+                best._replace(chain=replace(best.chain.replacing(place, _sooner(block)), delay=best.chain.delay + 1))
+                for place, block in best.chain.filters.items()
+            ]
+            later = bench.descend(bench.descend(starts, 5)[:1], 30, 1e-5, is_final=best.cost < 1e-4)[0]
+            if later.cost > max(best.cost * (1 + 4 / bench.samples), EXACT):
+                break
+            best = later
+        return best
+
+    def final_bench(self, chain: Chain) -> Bench:
+        return Bench([record for record in self._records if len(record) > chain.delay], self.workshop, chain.delay)
+
+    def with_starts(self, chain: Chain, noise: float) -> Trial:
+        """With the states that its records begin in, under noise of that size on the curve's input."""
+        ((place, curve),) = chain.curves.items()
+        blurred = chain.replacing(place, replace(curve, shape=Blurred(curve.shape, abs(noise / curve.width))))
+        return self.final_bench(chain).with_starts(blurred)._replace(chain=chain)
+
+    def polished(self, trials: Sequence[Trial], iterations: int = 100) -> Trial:
+        """On all the records, whose starts are found first."""
+        bench = plain = self.final_bench(trials[0].chain)
+        if self.is_robust:
+            bench = Bench(bench.records, self.workshop, bench.lead, _ROBUST)
+        best = bench.descend(bench.adopt(trials, min(iterations, 30))[:1], iterations, 1e-6, is_final=True)[0]
+        for _ in range(3 if self.is_robust else 0):
+            residuals = plain.residuals(best)[:, None]
+            threshold = huber_thresholds(residuals, np.ones(1))
+            bench = Bench(bench.records, self.workshop, bench.lead, replace(HELD, huber=threshold))
+            best = bench.descend([best], iterations, 1e-6, is_final=True)[0]
+        return best
+
+
+def _distinct(trials: Sequence[Trial], least: float) -> list[Trial]:
+    kept, last = [], least
+    for trial in trials:
+        if 1.002 * last < trial.cost < 1.5 * least:
+            kept.append(trial)
+            last = trial.cost
+    return kept
+
+
+def _nearby_orders(best: Trial) -> Iterator[tuple[int, ...]]:
+    orders = np.array([block.order[0] for block in best.chain.filters.values()])
+    for change in (-1,) if best.cost <= EXACT else (1, -1, 2):
+        for other in orders + change * np.eye(len(orders), dtype=int):
+            if other.min() >= 1 and other.max() <= _HIGHEST_CHOSEN_ORDER:
+                yield tuple(other.tolist())
+
+
+def _padded(chain: Chain, orders: Sequence[int]) -> Chain:
+    """With more sections, which change nothing yet."""
+    for order, (place, block) in zip(orders, chain.filters.items(), strict=True):
+        zeros = (0.0,) * (order - block.order[0])
+        chain = chain.replacing(place, replace(block, bends=block.bends + zeros, taps=block.taps + zeros))
+    return chain
+
+
+def _sooner(block: Filter) -> Filter:
+    numerator = np.r_[block.numerator[1:], 0.0]
+    numerator[0] += block.numerator[0]
+    return replace(Filter.of(numerator, block.denominator), lift=block.lift)

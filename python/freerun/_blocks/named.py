@@ -1,0 +1,141 @@
+"""Fits by the population optimiser that the user names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array
+from .._errors import FreerunError, unknown_name
+from .._param import Param, as_value
+from .._search import Objective, Result, evolve, reported
+from .._whitebox import Discrete
+from .._whitebox.task import Task
+from ..optimizers import Optimizer
+from .bench import HELD, Trial
+from .chain import Block, Chain
+from .curves import Curve, Spline, Static
+from .filters import Filter
+from .fitting import Fitting
+from .sizes import recurved
+from .starts import Dealer
+
+_KINDS = ("denominator", "numerator", "curve")
+_STABLE_DRAWS = 400_000
+
+
+def _sample(fitting: Fitting) -> Trial:
+    """A chain of the stated orders."""
+    form, linear = fitting.form, fitting.linear
+    if form.has_choices:
+        raise FreerunError("A named method needs the orders, and each curve with its size, such as fr.Polynomial(3).")
+    dealer = Dealer(fitting.layout(form.orders or []), fitting.bench.excerpt(2000), fitting.random)
+    return dealer.splits(linear.delayed(linear.delay if form.delay is None else form.delay), 1)[0]
+
+
+def in_lattices(method: Optimizer, fitting: Fitting) -> tuple[list[Trial], Result]:
+    """Each run's end, best first."""
+    trial, control = _sample(fitting), fitting.control
+    bench = fitting.final_bench(trial.chain)
+    for place, shape in fitting.form.shapes.items():
+        assert shape
+        trial = recurved(trial, place, shape, bench.signals(trial)[place], fitting.scales, fitting.random)[0]
+    chain = trial.chain
+    result = reported(Objective(bench.problem(chain), *bench.box(chain), np.empty((0, 0))), method, control)
+    ends = sorted((bench.trial(chain, run.x, run.cost) for run in result.runs), key=lambda trial: trial.cost)
+    return ends, result.mapped(lambda points: bench.task(chain).unknowns_at(points)[:, : len(chain.values)])
+
+
+def _checked_ranges(ranges: Mapping[str, Any]) -> dict[str, Param]:
+    if not isinstance(ranges, Mapping) or set(_KINDS) - ranges.keys():
+        raise FreerunError(f"ranges must be a dict with a (low, high) pair for each of {list(_KINDS)}, not {ranges!r}.")
+    for name in ranges.keys() - set(_KINDS):
+        raise unknown_name("range", name, _KINDS)
+    values = {name: as_value(ranges[name], f"The range for the {name}") for name in _KINDS}
+    if not all(isinstance(value, Param) for value in values.values()):
+        raise FreerunError(f"Each of ranges must be a (low, high) pair, unlike {ranges!r}.")
+    return values  # type: ignore[return-value]
+
+
+def in_coefficients(method: Optimizer, fitting: Fitting, given: Any) -> tuple[list[Chain], Result]:
+    """The route of Worden et al.: over ARX coefficients (eq. 24) in the user's units, with each record from rest.
+
+    As in their later work, the first population has only stable filters.
+    """
+    ranges, chain, control, kinds = _checked_ranges(given), _sample(fitting).chain, fitting.control, list[Param]()
+    for place, shape in fitting.form.shapes.items():
+        if shape is None or (isinstance(shape, Spline) and not isinstance(shape.knots, tuple)):
+            raise FreerunError("With ranges=, a spline has no knots to go by. Use fr.Sigmoids or fr.Polynomial.")
+        chain = chain.replacing(place, Static(shape, (0.0,) * len(shape.names)))
+    for block in chain.blocks:
+        if isinstance(block, Filter):
+            kinds += [ranges["denominator"]] * len(block.bends) + [ranges["numerator"]] * len(block.taps)
+        else:
+            kinds += (
+                block.shape.ranges.values() if isinstance(block.shape, Curve) else [ranges["curve"]] * len(block.values)
+            )
+
+    def step(x: Any, u: Any, p: Any) -> tuple[list[Any], Any]:
+        value, following = u.u, list[Any]()
+        for block, states in chain.with_values([*p, 0.0]).by_block(list(x)):
+            moved, value = (
+                _direct_form(block, states, value) if isinstance(block, Filter) else block.step(states, value)
+            )
+            following += moved
+        return following, value
+
+    model = Discrete(
+        lambda x, u, p: dict(zip(chain.states, step(x, u, p)[0], strict=True)),
+        dict.fromkeys(chain.states, 0.0),
+        {f"p{place}": replace(kind, scale="linear") for place, kind in enumerate(kinds)},
+        ["u"],
+        lambda x, u, p: {"y": step(x, u, p)[1]},
+    )
+    records = [
+        replace(record, inputs=(np.pad(record.inputs[0], (chain.delay, 0))[: len(record)],), periodic=False)
+        for record in fitting.training.experiments
+    ]
+    task = Task(model._engine, records, fitting.training.variances, threads=fitting.workshop.threads)
+    runs = []
+    for run in range(control.options.runs):
+        random, size = control.random(run), method.population or method._usual_population(len(kinds))
+        first = random.random((size, len(kinds)))
+        places = iter(range(len(kinds)))
+        for block in chain.blocks:
+            own = list(islice(places, len(block.values)))
+            if isinstance(block, Filter) and block.bends:
+                first[:, own[: len(block.bends)]] = _stable(len(block.bends), size, ranges["denominator"], random)
+        objective = Objective(task.problem(HELD), np.zeros(len(kinds)), np.ones(len(kinds)), first)
+        runs += evolve(objective, method, control, int(random.integers(2**63)), 1, control.budget)
+        if control.halt:
+            break
+    result = Result.of_runs(runs).mapped(task.unknowns_at)
+    ends = (chain.with_values([*run.x.tolist(), 0.0]) for run in sorted(result.runs, key=lambda run: run.cost))
+    return [replace(end, blocks=tuple(map(_as_lattice, end.blocks))) for end in ends], result
+
+
+def _direct_form(block: Filter, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
+    """Reads its bends and taps as the a and b of eq. 24."""
+    output, following = block.taps[0] * value + (states[0] if states else 0.0), [*states[1:], 0.0][: len(states)]
+    for coefficients, signal in ((block.taps[1:], value), (block.bends, output)):
+        for place, coefficient in enumerate(coefficients):
+            following[place] = following[place] + coefficient * signal
+    return following, output
+
+
+def _as_lattice(block: Block) -> Block:
+    return block if isinstance(block, Static) else Filter.of(block.taps, np.r_[1, -np.array(block.bends)])
+
+
+def _stable(order: int, count: int, allowed: Param, random: np.random.Generator) -> Array:
+    """Stable denominators within a range, as places in it."""
+    rows = np.ones((_STABLE_DRAWS // order, 1))
+    for reflections in random.uniform(-1, 1, (order, len(rows), 1)):
+        rows = np.pad(rows, ((0, 0), (0, 1)))
+        rows = rows + reflections * rows[:, ::-1]
+    places = (-rows[:, 1:] - allowed.low) / (allowed.high - allowed.low)
+    if not len(inside := places[((places > 0) & (places < 1)).all(axis=1)]):
+        raise FreerunError(f"No stable filter was found with its denominator in ({allowed.low:g}, {allowed.high:g}).")
+    return inside[np.arange(count) % len(inside)]

@@ -1,0 +1,19 @@
+"""How coloured a residual is."""
+
+import math
+
+import numpy as np
+
+from .._arrays import Array
+
+_LONGEST = 16_000
+
+
+def memory_of(residuals: Array) -> float:
+    """How many samples hold as much news as one independent sample would. There is a column for each output."""
+    residuals = residuals[:_LONGEST]
+    length = 1 << (2 * len(residuals)).bit_length()
+    spectrum = (np.abs(np.fft.rfft(residuals, length, axis=0)) ** 2).sum(axis=1)
+    covariances = np.fft.irfft(spectrum)[: len(residuals) // 8 + 2]
+    correlations = covariances[1:] / max(covariances[0], 1e-300)
+    return 1 + 2 * float(correlations[: np.argmax(np.r_[correlations, 0] < 3 / math.sqrt(len(residuals)))].sum())
