@@ -47,18 +47,25 @@ class Workshop:
     def __post_init__(self) -> None:
         self._engines: dict[Any, Engine] = {}
 
-    def engine(self, chain: Chain) -> Engine:
-        if chain.form[1:] not in self._engines:
+    def engine(self, chain: Chain, whitener: tuple[float, ...]) -> Engine:
+        if (key := (chain.form[1:], whitener)) not in self._engines:
             states = [Param(-WIDEST, WIDEST)] * len(chain.states)
-            self._engines[chain.form[1:]] = chain.as_equations(states, is_free=True)._engine
-        return self._engines[chain.form[1:]]
+            self._engines[key] = chain.as_equations(states, True, whitener)._engine
+        return self._engines[key]
 
 
+@dataclass(eq=False)
 class Bench:
-    def __init__(self, records: Sequence[Experiment], workshop: Workshop, lead: int, setup: Setup = HELD) -> None:
-        """The first `lead` outputs of each record count for nothing, so that any delay up to that is judged alike."""
-        self.records, self.workshop, self.lead, self.setup = records, workshop, lead, setup
-        self.samples = sum(int((record.shares()[lead:] > 0).sum()) for record in records)
+    records: Sequence[Experiment]
+    workshop: Workshop
+    lead: int
+    """So many first outputs of each record count for nothing, so that any delay up to that is judged alike."""
+    setup: Setup = HELD
+    whitener: tuple[float, ...] = (1.0,)
+    """A moving average that the errors pass through before they are squared."""
+
+    def __post_init__(self) -> None:
+        self.samples = sum(int((record.shares()[self.lead :] > 0).sum()) for record in self.records)
         self._latest: tuple[Any, Task] | None = None
 
     def excerpt(self, samples: int) -> Self:
@@ -73,11 +80,11 @@ class Bench:
         # Halves are fitted on two threads at once.
         if len(kept) == 1 and samples > 10_000:
             kept = [kept[0][: len(kept[0]) // 2], kept[0][len(kept[0]) // 2 :]]
-        return type(self)(kept, self.workshop, self.lead, self.setup)
+        return replace(self, records=kept)
 
     def weighted(self, factors: Sequence[Array]) -> Self:
         records = [replace(r, weights=r.shares() * f[:, None]) for r, f in zip(self.records, factors, strict=True)]
-        return type(self)(records, self.workshop, self.lead, self.setup)
+        return replace(self, records=records)
 
     def shifted(self, delay: int) -> list[Experiment]:
         """Each record from its lead on, with the inputs that reach it after that delay."""
@@ -88,10 +95,11 @@ class Bench:
 
     def task(self, chain: Chain) -> Task:
         if not self._latest or self._latest[0] != chain.form:
-            engine = self.workshop.engine(chain)
+            engine, records = self.workshop.engine(chain, self.whitener), self.shifted(chain.delay)
+            records = [replace(r, measured=whitened(r.measured, self.whitener)) for r in records]
             self._latest = (
                 chain.form,
-                Task(engine, self.shifted(chain.delay), np.ones(1), threads=self.workshop.threads),
+                Task(engine, records, np.ones(1), threads=self.workshop.threads),
             )
         return self._latest[1]
 
@@ -163,6 +171,13 @@ class Bench:
         engine = Engine(spec.observing([*spec.hidden, *spec.state_places]))
         pairs = zip(task.experiments, task.values(self.point(trial)), strict=True)
         return np.hstack([np.vstack([e.inputs, engine.run(e, HELD, values).outputs.T]) for e, values in pairs])
+
+
+def whitened(signal: Any, whitener: Sequence[float]) -> Array:
+    """As a column, with NaN where a sample that it needs is missing."""
+    return np.convolve(np.r_[np.full(len(whitener) - 1, np.nan), np.ravel(signal)], whitener, "valid").astype(float)[
+        :, None
+    ]
 
 
 def _liveliest(record: Experiment, samples: int) -> Experiment:

@@ -93,20 +93,25 @@ class Chain:
             ranges += [wide] * len(block.values) if own is None else own
         return ranges + [wide] * self.has_offset
 
-    def as_equations(self, states: Sequence[ValueLike], is_free: bool) -> Discrete:
-        """From `u` to `y`, with the signals between the blocks hidden. With `is_free`, its values are parameters."""
-        cache: dict[int, tuple[list[Any], list[Any]]] = {}
+    def as_equations(self, states: Sequence[ValueLike], is_free: bool, whitener: Sequence[float] = (1.0,)) -> Discrete:
+        """From `u` to `y`, with the signals between the blocks hidden. With `is_free`, its values are parameters.
+
+        `whitener` is a moving average that `y` is given through.
+        """
+        pasts, cache = [f"past{lag}" for lag in range(1, len(whitener))], list[tuple[list[Any], list[Any]]]()
 
         def stepped(x: Any, u: Any, p: Any) -> tuple[list[Any], list[Any]]:
-            if not cache:
-                cache[0] = (self.with_values(list(p)) if is_free else self).step(list(x), u.u)
+            cache[:] = cache or [(self.with_values(list(p)) if is_free else self).step(list(x), u.u)]
             return cache[0]
 
+        def outputs(x: Any, u: Any, p: Any) -> list[Any]:
+            return [stepped(x, u, p)[1][-1], *(x[name] for name in pasts)]
+
         return Discrete(
-            lambda x, u, p: dict(zip(self.states, stepped(x, u, p)[0], strict=True)),
-            dict(zip(self.states, states, strict=True)),
+            lambda *given: dict(zip(self.states + pasts, stepped(*given)[0] + outputs(*given)[:-1], strict=True)),
+            dict(zip(self.states, states, strict=True)) | dict.fromkeys(pasts, 0.0),
             {f"p{place}": own for place, own in enumerate(self.ranges() if is_free else ())},
             ["u"],
-            lambda x, u, p: {"y": stepped(x, u, p)[1][-1]},
-            hidden=lambda x, u, p: {f"z{n}": signal for n, signal in enumerate(stepped(x, u, p)[1][1:-1], 1)},
+            lambda *given: {"y": sum(weight * y for weight, y in zip(whitener, outputs(*given), strict=True))},
+            hidden=lambda *given: {f"z{n}": signal for n, signal in enumerate(stepped(*given)[1][1:-1], 1)},
         )

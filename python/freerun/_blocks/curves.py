@@ -111,13 +111,18 @@ class Sigmoids(Shape):
         return [self] if self.count else [Sigmoids(count) for count in (1, 2, 3, 4, 6, 8)]
 
     def guesses(self, z: Array, wanted: Array) -> list[tuple[float, ...]]:
-        count, found = self.count or 0, []
-        for reach, steepness in ((0.9, 0.4), (0.9, 1.0), (0.5, 0.7), (0.99, 0.25)):
-            centres = np.quantile(z, 0.5 + reach * (np.arange(count) - (count - 1) / 2) / max(count - 1, 1))
-            slope = steepness * (1 + count / 3) / (z.std() or 1)
-            level, *heights = _least_squares([np.ones(len(z)), *np.tanh(slope * (z - centres[:, None]))], wanted, 1e-3)
-            found.append((level, *np.c_[heights, np.full(count, slope), -slope * centres].ravel().tolist()))
-        return found
+        """The best few of many placings, each with its heights by least squares."""
+        count, found, random = self.count or 0, [], np.random.default_rng(0)
+        z, wanted = z[:: len(z) // 300 + 1], wanted[:: len(z) // 300 + 1]
+        for placing in range(60):
+            shares = (np.arange(count) + 0.5) / count if placing < 10 else random.uniform(0.02, 0.98, count)
+            slopes = np.exp(random.uniform(-1.2, 1.2, 1 if placing < 10 else count)) * (1 + count / 6) / (z.std() or 1)
+            shifts = -slopes * np.quantile(z, shares)
+            columns = np.c_[np.ones(len(z)), np.tanh(slopes * z[:, None] + shifts)]
+            level, *heights = solved = _least_squares(list(columns.T), wanted, 1e-3)
+            terms = np.c_[heights, slopes + np.zeros(count), shifts].ravel().tolist()
+            found.append((float(np.sum((columns @ solved - wanted) ** 2)), (level, *terms)))
+        return [values for _, values in sorted(found)[:16:2]]
 
     def folded(self, curve: "Static") -> "Static":
         heights, slopes, shifts = np.reshape(curve.values[1:], (-1, 3)).T

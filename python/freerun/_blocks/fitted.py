@@ -13,8 +13,12 @@ from .._json import restored
 from .._lagged import Frame, Training
 from .._lagged.lags import LONGEST_LAG
 from .._param import Param
+from .._training.memory import memory_of
+from .._training.robust import robust_spread
+from .._training.solving import solved
 from .._whitebox import Discrete
 from .._whitebox.findings import Findings
+from .bench import HELD
 from .chain import Block, Chain
 from .curves import Blurred, Spline, Static, restored_shape
 from .filters import Filter
@@ -29,6 +33,8 @@ class Start:
     """As found for the first training record, once its delay had passed."""
     before: float
     """The output until then."""
+    scatter: float
+    """The training residual's size, counting for its colour."""
     lows: tuple[float, ...]
     highs: tuple[float, ...]
     """The range of each block's input in training, and then of each state."""
@@ -61,6 +67,33 @@ class Fitted:
         variances = (self.frame.spreads[0] ** 2,)
         return model._made(
             model._spec, Findings({}, [states], ("zoh",), None, 1, None, variances, (), (), self.frame.report)
+        )
+
+    def warmed(self, record: Data, warmup: int, initial: Mapping[str, float] | None) -> dict[str, float]:
+        """The states that fit the first outputs, but stay as they usually were where noise could explain those."""
+        model, count = self.equations, len(self.chain.blocks)
+        experiment, found, _ = model._start(record, warmup, initial)
+        names = [name for name in self.chain.states if name not in (initial or {})]
+        if not (warmup and names) or experiment.measured is None or record.periodic:
+            return found
+        lows, highs = (
+            np.array([ends[count + self.chain.states.index(n)] for n in names])
+            for ends in (self.start.lows, self.start.highs)
+        )
+        usual, spreads, window = (lows + highs) / 2, (highs - lows) / 4 + 1e-300, experiment[:warmup]
+
+        def errors(states: Array) -> Array:
+            run = model._engine.run(window, HELD, found | dict(zip(names, states, strict=True))).outputs
+            misses = np.where(window.shares() > 0, run - window.measured, 0.0)[:, 0]  # type: ignore[operator]
+            return np.r_[misses, self.start.scatter * (states - usual) / spreads] / self.frame.spreads[0]
+
+        ends = [solved(errors, first, spreads) for first in (np.array([found[name] for name in names]), usual)]
+        return found | dict(
+            zip(
+                names,
+                min(ends, key=lambda end: np.nan_to_num(np.sum(errors(end) ** 2), nan=np.inf)).tolist(),
+                strict=True,
+            )
         )
 
     @cached_property
@@ -120,7 +153,14 @@ def training_runs(chain: Chain, starts: Array, training: Training) -> tuple[Arra
         outputs.append(np.r_[np.full(chain.delay, first.mean() if len(first) else run[0]), run])
         if np.isfinite(run).all():
             inner = model.states(u, initial=initial)
-            signals = [u.u, *(inner[f"z{n}"] for n in range(1, len(chain.blocks))), *(inner[n] for n in chain.states)]
+            signals = [
+                record.inputs[0][: len(u)],
+                *(inner[f"z{n}"] for n in range(1, len(chain.blocks))),
+                *(inner[n] for n in chain.states),
+            ]
             ends += [np.min(signals, axis=1), np.max(signals, axis=1)]
     lows, highs = (tuple(pick(ends or [[0.0]], axis=0).tolist()) for pick in (np.min, np.max))
-    return np.concatenate(outputs)[:, None], Start(tuple(starts[0].tolist()), float(outputs[0][0]), lows, highs)
+    whole = np.concatenate(outputs)[:, None]
+    residuals = np.nan_to_num(whole - training.measured, posinf=0, neginf=0).clip(-1e100, 1e100)
+    scatter = float(robust_spread(whole - training.measured)[0]) * memory_of(residuals) ** 0.5
+    return whole, Start(tuple(starts[0].tolist()), float(outputs[0][0]), scatter, lows, highs)

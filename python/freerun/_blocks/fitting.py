@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Array
 from .._data import Data
 from .._errors import FreerunError, FreerunWarning
 from .._lagged import Training
 from .._narx import Linear
 from .._search import Control
 from .._training.experiment import Experiment
+from .._training.memory import memory_of
 from .._training.robust import huber_thresholds
-from .bench import EXACT, HELD, Bench, Trial, Workshop
+from .bench import EXACT, HELD, Bench, Trial, Workshop, whitened
 from .chain import Chain
 from .curves import Blurred, Curve, Polynomial, Spline, Static
 from .filters import Filter
@@ -27,6 +29,9 @@ from .units import Scales
 
 _SAMPLES_IN_LINEAR_FIT, _SAMPLES_IN_SEARCH = 8000, 24_000
 _HIGHEST_CHOSEN_ORDER = 8
+# An NMSE, and a residual's memory, beyond which the search is made again on whitened errors.
+_NOISY, _COLOURED = 1.0, 3.0
+_WHITENER_ORDER, _WHITENER_FLOOR = 8, 1e-5
 _STAND_IN_KNOTS = (-2.6, -1.4, -0.45, 0.45, 1.4, 2.6)
 # Until the residuals are known, an error beyond this share of the output's spread counts as large.
 _ROBUST = replace(HELD, huber=(0.3,))
@@ -38,6 +43,8 @@ class Fitting:
         self.workshop, self.training = Workshop(threads), training
         self.latest: Trial | None = None
         """The best so far, should the fit be interrupted."""
+        self.whitened: Trial | None = None
+        """The best by whitened errors, if those were tried."""
         u, y = training.signals[:, 1], training.measured[:, 0]
         y = np.clip(y, *np.nanpercentile(y, [3, 97])) if is_robust else y
         self.scales = Scales(float(u.mean()), float(u.std()), float(np.nanmean(y)), float(np.nanstd(y)) or 1.0)
@@ -60,7 +67,12 @@ class Fitting:
         """The best linear approximation."""
         orders = self.form.orders
         total = None if orders is None else max(map(sum, zip(*orders, strict=True)))
-        data, weights = [Data(r.inputs[0], r.measured) for r in bench.records], [r.shares() for r in bench.records]
+        first, data, weights = len(bench.whitener) - 1, [], []
+        for record in (record for record in bench.records if len(record) > first):
+            data.append(
+                Data(*(whitened(signal, bench.whitener)[first:] for signal in (record.inputs, record.measured)))
+            )
+            weights.append(record.shares()[first:])
         options: dict[str, Any] = {"weights": weights, "threads": self.workshop.threads, "progress": False}
         with warnings.catch_warnings(action="ignore", category=FreerunWarning):
             try:
@@ -72,9 +84,32 @@ class Fitting:
         return Roots(factors_of(denominator), factors_of(numerator[delay:]), delay)
 
     def by_default_search(self) -> Trial:
-        bench = self.bench.excerpt(_SAMPLES_IN_SEARCH)
-        if self.is_robust:
-            bench = Bench(bench.records, self.workshop, bench.lead, _ROBUST)
+        """Polished, on all the records."""
+        bench = replace(self.bench.excerpt(_SAMPLES_IN_SEARCH), setup=_ROBUST if self.is_robust else HELD)
+        self.latest = plain = self.polished([self._searched(bench)])
+        whole = self.final_bench(plain.chain)
+        residuals = np.nan_to_num(whole.residuals(plain))
+        if plain.cost < _NOISY or (memory := memory_of(residuals[:, None])) < _COLOURED or bench.samples < 1000:
+            return plain
+        # Strong coloured noise hides the split of poles and zeros, which shows where that noise is weak.
+        bench = replace(bench, whitener=self._whitener(residuals), setup=HELD)
+        self.linear = self._linear(bench.excerpt(_SAMPLES_IN_LINEAR_FIT))
+        self.whitened = self._searched(bench)
+        rival = self.polished([self.whitened])
+        chance = 2 * len(plain.chain.values) * memory / whole.samples
+        return rival if rival.cost < plain.cost * (1 + chance) else plain
+
+    def _whitener(self, residuals: Array) -> tuple[float, ...]:
+        """By the Yule-Walker equations, and scaled to leave the output of unit size."""
+        lags = np.arange(_WHITENER_ORDER + 1)
+        tapered = residuals * np.hanning(len(residuals)) ** 0.2
+        products = np.array([tapered[lag:] @ tapered[: len(tapered) - lag] for lag in lags])
+        products[0] *= 1 + _WHITENER_FLOOR
+        whitener = np.linalg.solve(products[np.abs(lags - lags[:, None])], lags == 0)
+        size = np.nanstd(np.concatenate([whitened(record.measured, whitener.tolist()) for record in self._records]))
+        return tuple((whitener / size).tolist()) if size > 0 else (1.0,)
+
+    def _searched(self, bench: Bench) -> Trial:
         judge = Judge(bench, self.form.has_choices)
         search, curves = (
             Search(judge.bench, self.control, self.random),

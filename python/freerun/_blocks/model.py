@@ -170,7 +170,8 @@ class BlockModel(Framed):
         found = []
         for record in as_records(data):
             inner, late, window = self._shifted(record, warmup)
-            states = self._fitted.equations.states(inner, warmup=max(window - late, 0))
+            start = self._fitted.warmed(inner, max(window - late, 0), None)
+            states = self._fitted.equations.states(inner, initial=start)
             names = (f"z{place}" for place in range(1, len(self._layout)))
             found.append({name: np.pad(states[name], (late, 0), "edge")[: len(record)] for name in names})
         return found[0] if isinstance(data, Data) else found
@@ -246,7 +247,8 @@ class BlockModel(Framed):
 
     def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
         inner, late, warmup = self._shifted(record, warmup)
-        outputs, diverged_at, _ = self._fitted.equations._free_run(inner, max(warmup - late, 0), initial)
+        start = self._fitted.warmed(inner, max(warmup - late, 0), initial)
+        outputs, diverged_at, _ = self._fitted.equations._free_run(inner, 0, start)
         if not late:
             return FreeRun(outputs, diverged_at, warmup)
         # Until the delay has passed, the output owes everything to inputs from before the record.

@@ -1,8 +1,7 @@
 """Fits by the population optimiser that the user names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from .._arrays import Array
 from .._errors import FreerunError, unknown_name
 from .._param import Param, as_value
-from .._search import Objective, Result, evolve, reported
+from .._search import Control, Objective, Result, evolve
 from .._whitebox import Discrete
 from .._whitebox.task import Task
 from ..optimizers import Optimizer
@@ -43,7 +42,18 @@ def in_lattices(method: Optimizer, fitting: Fitting) -> tuple[list[Trial], Resul
         assert shape
         trial = recurved(trial, place, shape, bench.signals(trial)[place], fitting.scales, fitting.random)[0]
     chain = trial.chain
-    result = reported(Objective(bench.problem(chain), *bench.box(chain), np.empty((0, 0))), method, control)
+    dealer = Dealer(
+        [block.order if isinstance(block, Filter) else block for block in chain.blocks],
+        bench.excerpt(2000),
+        fitting.random,
+    )
+    lower, upper = bench.box(chain)
+
+    def first(size: int) -> Array:
+        trials = (chain.with_values(trial.chain.values) for trial in dealer.at_random(size, chain.delay))
+        return np.clip([bench.point(Trial(own)) for own in trials], lower, upper)
+
+    result = _runs(method, Objective(bench.problem(chain), lower, upper, lower), first, control)
     ends = sorted((bench.trial(chain, run.x, run.cost) for run in result.runs), key=lambda trial: trial.cost)
     return ends, result.mapped(lambda points: bench.task(chain).unknowns_at(points)[:, : len(chain.values)])
 
@@ -98,22 +108,51 @@ def in_coefficients(method: Optimizer, fitting: Fitting, given: Any) -> tuple[li
         for record in fitting.training.experiments
     ]
     task = Task(model._engine, records, fitting.training.variances, threads=fitting.workshop.threads)
-    runs = []
-    for run in range(control.options.runs):
-        random, size = control.random(run), method.population or method._usual_population(len(kinds))
-        first = random.random((size, len(kinds)))
-        places = iter(range(len(kinds)))
-        for block in chain.blocks:
-            own = list(islice(places, len(block.values)))
-            if isinstance(block, Filter) and block.bends:
-                first[:, own[: len(block.bends)]] = _stable(len(block.bends), size, ranges["denominator"], random)
-        objective = Objective(task.problem(HELD), np.zeros(len(kinds)), np.ones(len(kinds)), first)
-        runs += evolve(objective, method, control, int(random.integers(2**63)), 1, control.budget)
-        if control.halt:
-            break
-    result = Result.of_runs(runs).mapped(task.unknowns_at)
+    dealer, lows, highs = (
+        Dealer(fitting.layout(fitting.form.orders or []), fitting.bench.excerpt(2000), fitting.random),
+        *np.array([(kind.low, kind.high) for kind in kinds]).T,
+    )
+
+    def first(size: int) -> Array:
+        rows = []
+        denominators = [
+            _stable(len(block.bends), size, ranges["denominator"], fitting.random) for block in chain.filters.values()
+        ]
+        for own in zip(*denominators, strict=True):
+            filters = [
+                Filter.of(fitting.random.normal(size=len(b.taps)), d)
+                for b, d in zip(chain.filters.values(), own, strict=True)
+            ]
+            rows.append(_coefficients(dealer.chain(filters, chain.delay).chain, chain, fitting))
+        return np.clip((np.array(rows) - lows) / (highs - lows), 0, 1)
+
+    objective = Objective(task.problem(HELD), np.zeros(len(kinds)), np.ones(len(kinds)), lows)
+    result = _runs(method, objective, first, control).mapped(task.unknowns_at)
     ends = (chain.with_values([*run.x.tolist(), 0.0]) for run in sorted(result.runs, key=lambda run: run.cost))
     return [replace(end, blocks=tuple(map(_as_lattice, end.blocks))) for end in ends], result
+
+
+def _runs(method: Optimizer, objective: Objective, first: Callable[[int], Array], control: Control) -> Result:
+    """`first` makes each run's first population. A random one would waste most of it on signals of the wrong size."""
+    runs, size = list[Result](), method.population or method._usual_population(len(objective.lower))
+    while len(runs) < control.options.runs and not (runs and control.halt):
+        seed = int(control.random(1 + len(runs)).integers(2**63))
+        runs += evolve(objective._replace(guesses=first(size)), method, control, seed, 1, control.budget)
+    return Result.of_runs(runs)
+
+
+def _coefficients(scaled: Chain, like: Chain, fitting: Fitting) -> list[float]:
+    """A chain between scaled signals as eq. 24 has it, with curves of the other's kinds that are nearly straight."""
+    values, scales, random = list[float](), fitting.scales, fitting.random
+    for place, (block, own) in enumerate(zip(scaled.blocks, like.blocks, strict=True)):
+        gain = (1 / scales.u_width if place == 0 else 1) * (scales.y_width if place == len(like.blocks) - 1 else 1)
+        if isinstance(block, Filter):
+            values += [*-block.denominator[1:], *gain * block.numerator]
+        elif isinstance(own, Static) and isinstance(own.shape, Curve):
+            values += [random.uniform(each.low, each.high) for each in own.shape.ranges.values()]
+        else:
+            values += (random.normal(size=len(own.values)) * 0.5).tolist()
+    return values
 
 
 def _direct_form(block: Filter, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
@@ -130,12 +169,11 @@ def _as_lattice(block: Block) -> Block:
 
 
 def _stable(order: int, count: int, allowed: Param, random: np.random.Generator) -> Array:
-    """Stable denominators within a range, as places in it."""
-    rows = np.ones((_STABLE_DRAWS // order, 1))
+    """Stable denominators whose coefficients, as eq. 24 has them, are within a range."""
+    rows = np.ones((_STABLE_DRAWS // (order + 1), 1))
     for reflections in random.uniform(-1, 1, (order, len(rows), 1)):
         rows = np.pad(rows, ((0, 0), (0, 1)))
         rows = rows + reflections * rows[:, ::-1]
-    places = (-rows[:, 1:] - allowed.low) / (allowed.high - allowed.low)
-    if not len(inside := places[((places > 0) & (places < 1)).all(axis=1)]):
+    if not len(inside := rows[((-rows[:, 1:] > allowed.low) & (-rows[:, 1:] < allowed.high)).all(axis=1)]):
         raise FreerunError(f"No stable filter was found with its denominator in ({allowed.low:g}, {allowed.high:g}).")
     return inside[np.arange(count) % len(inside)]

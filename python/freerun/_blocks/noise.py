@@ -16,8 +16,9 @@ from .._arrays import Array
 from .._param import Param
 from .._training.experiment import Experiment
 from .._whitebox import Discrete
+from .._whitebox.engine import Setup
 from .._whitebox.task import Task
-from .bench import HELD, Bench, Trial
+from .bench import Bench, Trial
 from .chain import WIDEST, Chain
 from .curves import Shape, Spline, quadrature
 from .filters import Filter
@@ -25,6 +26,8 @@ from .fitting import Fitting
 from .sizes import recurved
 
 _NODES = 7
+# A finer spline grows ripples, which the quadrature takes for scatter that the filter can use.
+_SPLINES = [Spline(knots) for knots in (4, 6, 8, 12)]
 _SAMPLES_IN_CHOICE = 16_000
 _ITERATIONS = 40
 _HIGHEST_ORDER = 4
@@ -152,7 +155,7 @@ class Likelihood:
         is_known = model.starts is not None and model.starts.size == len(task.unknowns) - count
         starts = model.starts if is_known and model.starts is not None else np.zeros(len(task.unknowns) - count)
         start = task.point_at(np.r_[model.values, starts])[None]
-        point, (cost,), work = task.problem(HELD).descend(
+        point, (cost,), work = task.problem(Setup(("zoh",) * 3)).descend(
             start, ("forward", 1e-9), iterations, 0.02 / self.bench.samples
         )
         self.bench.workshop.evaluations += work
@@ -167,6 +170,7 @@ class Likelihood:
 
 def by_likelihood(fitting: Fitting, trial: Trial) -> Noisy:
     """From an output-error fit, whose curve is blurred."""
+    trial = fitting.whitened._replace(cost=trial.cost) if fitting.whitened else trial
     whole = fitting.final_bench(trial.chain)
     likelihood, ((place, stated),) = Likelihood(whole.excerpt(_SAMPLES_IN_CHOICE)), fitting.form.shapes.items()
     z, share = whole.signals(trial)[place], math.sqrt(max(trial.cost, 1e-8) / 100)
@@ -199,7 +203,7 @@ def by_likelihood(fitting: Fitting, trial: Trial) -> Noisy:
     )
     best = longer(slow) if likelihood.prefers(slow, white) else white
     # The bare curve is sharper than the blurred one, and may need to be larger.
-    ladder, idle = Spline().options() if stated is None else stated.options(), 0
+    ladder, idle = _SPLINES if stated is None or stated == Spline() else stated.options(), 0
     for shape in (
         shape for shape in ladder if len(ladder) > 1 and len(shape.names) >= len(trial.chain.curves[place].values)
     ):

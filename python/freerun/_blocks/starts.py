@@ -108,7 +108,7 @@ class Dealer:
         deals = dict.fromkeys(
             (_dealt(roots.poles, poles, self.random), _dealt(roots.zeros, zeros, self.random)) for _ in draws
         )
-        return [self._chain(list(map(self._filter, self._orders, *deal)), roots.delay) for deal in list(deals)[:most]]
+        return [self.chain(list(map(self._filter, self._orders, *deal)), roots.delay) for deal in list(deals)[:most]]
 
     def at_random(self, count: int, delay: int, like: Chain | None = None) -> list[Trial]:
         """With `like`, each keeps some of that chain's poles, and maybe a whole filter."""
@@ -121,7 +121,7 @@ class Dealer:
                 taps = self.random.normal(size=order[1] + 1) * self.random.choice([0.3, 1]) ** np.arange(order[1] + 1)
                 fresh = Filter(self._filter(order, poles, ()).bends, tuple(taps.tolist()))
                 filters.append(known if known and known.order == order and self.random.random() < 0.3 else fresh)
-            trials.append(self._chain(filters, delay, is_bent=like is None))
+            trials.append(self.chain(filters, delay, is_bent=like is None))
         return trials
 
     def _random_pole(self) -> Factor:
@@ -138,7 +138,7 @@ class Dealer:
         inside = [tuple(f / f[0] * min(0.9999 / radius, 1) ** np.arange(len(f))) for f, radius in pairs]
         return Filter.of(_product(zeros, order[1]), _product(inside, order[0]))
 
-    def _chain(self, filters: list[Filter], delay: int, is_bent: bool = False) -> Trial:
+    def chain(self, filters: list[Filter], delay: int, is_bent: bool = False) -> Trial:
         """With `is_bent`, the curves are random too, so that a system with no linear part is not missed."""
         spectrum, blocks, rest = self._input * self._delays**delay, list[Block](), iter(filters)
         for place, part in enumerate(self.layout):

@@ -54,7 +54,7 @@ def fit(request: Request, control: Control) -> tuple[Fitted | None, Result | Non
             trials = [Trial(scaled(chain, fitting.scales, training)) for chain in chains]
         fitting.latest = trials[0]
         if (request.polish or method is None) and not control.is_interrupted:
-            fitting.latest = fitting.polished(trials)
+            fitting.latest = fitting.polished(trials) if method else trials[0]
             if request.form.process_noise:
                 noisy = noise.by_likelihood(fitting, fitting.latest)
                 fitting.latest = fitting.with_starts(noisy.chain, noisy.colour.taps[0])

@@ -1,12 +1,13 @@
 """The past outputs that a lagged model's run begins with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._arrays import Array
 from .._errors import FreerunError, finite_number, unknown_name
+from .._training.solving import solved
 from .lags import Lag
 from .training import filled
 
@@ -32,7 +33,7 @@ def warmed(model: "Lagged", window: Array, inputs: Array) -> Array:
         def errors(history: Array) -> Array:
             return np.where(np.isnan(window), 0, (run(history, lead + known) - window) / spreads).ravel()
 
-        return run(_solved(errors, guess[:lead].ravel(), np.tile(spreads, lead)), None)
+        return run(solved(errors, guess[:lead].ravel(), np.tile(spreads, lead)), None)
 
     outputs, is_fed = np.zeros((len(inputs), window.shape[1])), np.zeros((len(inputs), window.shape[1]), bool)
     outputs[:lead], outputs[lead : lead + known] = guess[0], guess
@@ -71,7 +72,7 @@ def _settled(model: "Lagged", inputs: Array) -> Array:
 
     # Running in first finds the equilibrium that attracts, where there are several.
     for guess in (after(means, _RUN_IN), means):
-        rest = _solved(drift, guess, spreads)
+        rest = solved(drift, guess, spreads)
         if np.abs(drift(rest)).max() < 1e-9 and (np.abs(rest - means) < 1e8 * spreads).all():
             return rest
     return means
@@ -84,21 +85,3 @@ def _in_steady_state(model: "Lagged", past: Array, inputs: Array) -> Array:
             if not (np.abs(past - before) > 1e-12 * np.array(model._frame.spreads)).any():
                 break
     return past
-
-
-def _solved(errors: Callable[[Array], Array], point: Array, scales: Array) -> Array:
-    """Gauss-Newton steps, for as long as they help."""
-    with np.errstate(all="ignore"):
-        now = errors(point)
-        for _ in range(20):
-            if not 1e-30 < now @ now < np.inf:
-                break
-            slopes = np.array([errors(point + step) - now for step in np.diag(1e-6 * scales)]).T / 1e-6
-            if not np.isfinite(slopes).all():
-                break
-            trial = point - scales * np.linalg.lstsq(slopes, now)[0]
-            then = errors(trial)
-            if not then @ then < (1 - 1e-6) * (now @ now):
-                break
-            point, now = trial, then
-    return point
