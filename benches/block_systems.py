@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
+from scipy.signal import cheby1, lfilter
 
 import freerun as fr
 from freerun._arrays import Array
@@ -27,6 +27,16 @@ class System(NamedTuple):
         y = self.response(u := random.normal(size=samples))
         return fr.Data(u, y + random.normal(0, noise * y.std(), samples))
 
+    def with_process_noise(self, seed: int, samples: int, size: float, pole: float) -> fr.Data:
+        """With first-order noise of that standard deviation before the curve, and a little on the output."""
+        u, white, sensor = np.random.default_rng(seed).normal(size=(3, samples))
+        noise = lfilter([size * (1 - pole**2) ** 0.5], [1, -pole], white)
+        return fr.Data(1.5 * u, self.response(1.5 * u, noise) + 0.01 * sensor)
+
+
+SATURATING = System(
+    cheby1(2, 0.5, 0.25), lambda z: np.tanh(2 * z) + 0.1 * z, (np.array([0.2, 0.1]), np.array([1, -0.7]))
+)
 
 VERIFICATION = System(
     (np.array([0, 0.216]), np.array([1, -1.579, 0.67])),

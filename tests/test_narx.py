@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.signal
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -297,3 +298,59 @@ def test_any_small_law_is_recovered_from_exact_data(seed, pole, lag):
 def test_mistakes_are_named(make, message):
     with pytest.raises(fr.FreerunError, match=message):
         make()
+
+
+def held_steps(seed, samples, hold):
+    return np.repeat(np.random.default_rng(seed).uniform(-1, 1, samples // hold + 1), hold)[:samples]
+
+
+@pytest.mark.parametrize("model", [fr.Linear(), fr.Linear(4), fr.NARX()], ids=["linear", "order", "narx"])
+@pytest.mark.parametrize(("order", "cutoff", "seed"), [(3, 0.02, 3), (3, 0.01, 1), (4, 0.03, 3)])
+def test_a_finely_sampled_plant_of_higher_order_is_found_under_noise(model, order, cutoff, seed):
+    u, new = held_steps(seed, 2000, 40), held_steps(9, 2000, 40)
+    y, expected = scipy.signal.lfilter(*scipy.signal.butter(order, cutoff), [u, new])
+    fitted = model.fit(data := fr.Data(u, y + 0.05 * y.std() * np.random.default_rng(4).normal(size=2000)))
+    assert fitted.score(fr.Data(new, expected), warmup=50).nmse < 0.2
+    assert fitted.score(data).nmse < 25
+    assert fitted.score(data, warmup=50).nmse < 0.4
+
+
+@pytest.mark.parametrize("model", [fr.Linear(), fr.NARX()])
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_noise_in_the_equation_adds_no_terms(model, seed):
+    u, e = np.random.default_rng(seed).uniform(-1, 1, (2, 600))
+    y = scipy.signal.lfilter([1], [1, 1.7, 0.8], np.convolve(u, [0, 1, 0.81])[:600] + 0.1 * e)
+    expected = {"y[k-1]": -1.7, "y[k-2]": -0.8, "u[k-1]": 1, "u[k-2]": 0.81}
+    assert model.fit(fr.Data(u, y)).terms == pytest.approx(expected, abs=0.05)
+
+
+def test_a_product_with_the_noise_is_found():
+    random = np.random.default_rng(0)
+    u, e, y = random.uniform(-1, 1, 3000), random.normal(0, 0.2, 3000), np.zeros(3000)
+    for k in range(2, 3000):
+        y[k] = 0.5 * y[k - 1] + u[k - 2] + 0.2 * u[k - 1] ** 2 + 0.5 * e[k - 1] + 0.4 * u[k - 1] * e[k - 2] + e[k]
+    expected = {"y[k-1]": 0.5, "u[k-2]": 1, "u[k-1]^2": 0.2, "e[k-1]": 0.5, "u[k-1]*e[k-2]": 0.4}
+    assert small(e_lags=2).fit(fr.Data(u, y)).terms == pytest.approx(expected, abs=0.06)
+
+
+@pytest.mark.parametrize("model", [fr.Linear(), fr.Linear(1), fr.NARX()])
+@pytest.mark.parametrize("first", [1, 5, 30])
+def test_a_step_test_gives_its_gain_and_dead_time(model, first):
+    u = 10.0 * (np.arange(400) >= first)
+    y = 20 + scipy.signal.lfilter([0] * 12 + [0.03], [1, -0.97], u)
+    response = model.fit(fr.Data(u, y + np.random.default_rng(4).normal(0, 0.1, 400))).step_response(
+        400 - first, size=10
+    )
+    assert response.y == pytest.approx(y[first:], abs=0.35)
+
+
+def test_what_was_changed_or_left_out_is_said():
+    data = fr.Data(U, NOISY)
+    assert "log(u[k]) is not finite" in str(small(extra_terms=lambda y, u, k: [np.log(u[k])]).fit(data))
+    genetic = small().fit(data, method=fr.narx.MPOGA(generations=20), seed=0)
+    assert "cutoff1 lowered" in str(genetic)
+    assert len(genetic.terms) <= 4
+    with pytest.raises(fr.FreerunError, match="only 21 candidates"):
+        small(n_terms=30).fit(data)
+    with pytest.raises(fr.FreerunError, match="Rescale"):
+        small().fit(fr.Data(U * 1e150, Y))

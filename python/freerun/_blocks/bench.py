@@ -24,7 +24,7 @@ HELD = Setup(("zoh",))
 _QUICK, _TRUE = ("forward", 1e-10), ("tangents", 0.0)
 # A jump in a user's curve has no tangent, and a wide difference sees it move.
 _ACROSS_JUMPS = [("central", 1e-4), ("central", 1e-5)]
-_SAMPLES_FOR_START = 500
+_EARLY, _SAMPLES_FOR_START = 20, 500
 _MOST_BEND, _MOST_VALUE, _MOST_STATE = 4.0, 3.0, 1e-3
 
 
@@ -131,6 +131,16 @@ class Bench:
             self.workshop.failures += int(np.isinf(costs).sum())
             ends += [self.trial(chain, point, cost) for point, cost in zip(points, costs.tolist(), strict=True)]
         return sorted(ends, key=lambda trial: trial.cost)
+
+    def restarted(self, trial: Trial) -> Trial:
+        """Tries other states if the records begin badly. A curve that turns back gives them several minima."""
+        squares = np.nan_to_num(self.residuals(trial) ** 2)
+        is_early = np.concatenate([np.arange(len(record) - self.lead) < _EARLY for record in self.records])
+        if trial.starts is None or not squares[is_early].mean() > 3 * squares.mean() > EXACT:
+            return trial
+        others = [-trial.starts, *np.random.default_rng(0).normal(size=(6, *trial.starts.shape))]
+        best = self.descend([trial._replace(starts=starts) for starts in others], 8)[0]
+        return self.descend([best], 30, 1e-5)[0] if best.cost < trial.cost else trial
 
     def adopt(self, trials: Sequence[Trial], iterations: int, tolerance: float = 1e-4) -> list[Trial]:
         """The same for trials from other records, whose starts say nothing here."""

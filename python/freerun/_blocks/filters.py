@@ -15,6 +15,8 @@ import numpy as np
 from .._arrays import Array
 
 MOST_BEND = 16.0
+DELAYS = np.exp(-1j * np.pi * np.r_[np.geomspace(1e-5, 1e-2, 100, endpoint=False), np.linspace(0.01, 0.999, 500)])
+"""Values of 1 / z around the unit circle, close together at low frequencies."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,21 @@ class Filter:
 
     def scaled(self, gain: float) -> Self:
         return replace(self, taps=tuple(gain * tap for tap in self.taps))
+
+    def of_order(self, order: int) -> Self:
+        """The nearest with that many poles and zeros, by Sanathanan and Koerner's reweighted least squares."""
+        if order >= self.states:
+            more = (0.0,) * order
+            return replace(self, bends=(self.bends + more)[:order], taps=(self.taps + more)[: order + 1])
+        wanted, powers = self.response(DELAYS), DELAYS[:, None] ** np.arange(order + 1)
+        widths, denominator = np.sqrt(np.gradient(np.abs(np.angle(DELAYS)))), np.eye(order + 1)[0]
+        for _ in range(6):
+            rows = np.c_[powers, -wanted[:, None] * powers[:, 1:], wanted] * (widths / (powers @ denominator))[:, None]
+            rows = np.r_[rows.real, rows.imag]
+            found = np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0]
+            poles = np.roots(np.r_[1, found[order + 1 :]])
+            denominator = np.poly(poles / np.maximum(np.abs(poles), 1) ** 2 * (1 - 1e-9)).real
+        return replace(self.of(found[: order + 1], denominator), lift=self.lift)
 
     def step(self, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
         """The next states and the output. Any of its own values may be traced too."""

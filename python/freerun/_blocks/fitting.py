@@ -28,7 +28,7 @@ from .starts import Dealer, Order, Roots, factors_of
 from .units import Scales
 
 _SAMPLES_IN_LINEAR_FIT, _SAMPLES_IN_SEARCH = 8000, 24_000
-_HIGHEST_CHOSEN_ORDER = 8
+_HIGHEST_CHOSEN_ORDER, _MOST_ORDERS_TRIED = 8, 24
 # An NMSE, and a residual's memory, beyond which the search is made again on whitened errors.
 _NOISY, _COLOURED = 1.0, 3.0
 _WHITENER_ORDER, _WHITENER_FLOOR = 8, 1e-5
@@ -117,13 +117,13 @@ class Fitting:
         )
         orders = self.form.orders or self._first_orders(judge)
         self.latest = rough = search.run(self.layout(orders), self.linear, self.delays)
-        self.latest = best = curves.choose(rough)
+        self.latest = best = curves.choose(self._with_best_delay(judge.bench.restarted(rough), judge.bench))
         # A stand-in for the curve can rank splits wrongly that are close.
         for rival in _distinct(search.found, rough.cost)[:2] if best.cost > EXACT else []:
             self.latest = best = min(best, curves.repeat(rival), key=lambda trial: trial.cost)
         if self.form.orders is None:
             self.latest = best = self._with_best_orders(best, judge, curves)
-        self.latest = best = self._with_longest_delay(best, judge.bench)
+        self.latest = best = self._with_best_delay(best, judge.bench)
         return best
 
     def layout(self, orders: Sequence[Order]) -> list[Order | Static]:
@@ -151,33 +151,43 @@ class Fitting:
         return options[int(np.argmin(costs))]
 
     def _with_best_orders(self, best: Trial, judge: Judge, curves: Curves) -> Trial:
-        first = best
-        tried = {tuple(block.order[0] for block in best.chain.filters.values())}
-        while orders := next((each for each in _nearby_orders(best) if each not in tried), None):
+        first, tried, tries = best, set[tuple[int, ...]](), iter(range(_MOST_ORDERS_TRIED))
+        while (orders := next((each for each in _nearby_orders(best) if each not in tried), None)) and next(
+            tries, -1
+        ) >= 0:
             tried.add(orders)
-            search, layout = Search(judge.bench, self.control, self.random), self.layout([(n, n) for n in orders])
-            starts = search.reshaped(best, layout, self.delays)
-            starts += Dealer(layout, search.short, self.random).at_random(24, best.chain.delay, best.chain)
-            rival = curves.repeat(search.race(starts))
-            if all(new >= old.order[0] for new, old in zip(orders, best.chain.filters.values(), strict=True)):
-                rival = min(rival, judge.fitted([Trial(_padded(best.chain, orders))]), key=lambda trial: trial.cost)
-            self.latest = best = rival if judge.prefers(rival, best) else best
+            nearest = best.chain
+            for order, (place, block) in zip(orders, best.chain.filters.items(), strict=True):
+                nearest = nearest.replacing(place, block.of_order(order))
+            rival = judge.fitted([Trial(nearest)])
+            if not judge.prefers(rival, best):
+                search, layout = Search(judge.bench, self.control, self.random), self.layout([(n, n) for n in orders])
+                starts = search.reshaped(best, layout, self.delays)
+                starts += Dealer(layout, search.short, self.random).at_random(24, best.chain.delay, best.chain)
+                rival = min(rival, curves.repeat(search.race(starts)), key=lambda trial: trial.cost)
+            if judge.prefers(rival, best):
+                # The gain may be from a better minimum or delay, which fewer poles could have too.
+                self.latest = best = self._with_best_delay(rival, judge.bench)
+                tried.clear()
         if best is not first and best.cost > EXACT and not any(isinstance(s, Curve) for s in self.form.shapes.values()):
             again = curves.choose(best)
             best = again if judge.prefers(again, best) else best
         return best
 
-    def _with_longest_delay(self, best: Trial, bench: Bench) -> Trial:
+    def _with_best_delay(self, best: Trial, bench: Bench) -> Trial:
         """A delay can sit in either filter, as a leading zero of its numerator. All of it is put before the first."""
-        while best.chain.delay + 1 in self.delays:
-            starts = [
-                best._replace(chain=replace(best.chain.replacing(place, _sooner(block)), delay=best.chain.delay + 1))
-                for place, block in best.chain.filters.items()
-            ]
-            later = bench.descend(bench.descend(starts, 5)[:1], 30, 1e-5, is_final=best.cost < 1e-4)[0]
-            if later.cost > max(best.cost * (1 + 4 / bench.samples), EXACT):
-                break
-            best = later
+        for change in (-1, 1):
+            while best.chain.delay + change in self.delays and (change > 0 or best.cost > EXACT):
+                moved = replace(best.chain, delay=best.chain.delay + change)
+                starts = [
+                    best._replace(chain=moved.replacing(n, _shifted(block, change)))
+                    for n, block in moved.filters.items()
+                ]
+                other = bench.descend(bench.descend(starts, 10)[:1], 50, 1e-5, is_final=best.cost < 1e-2)[0]
+                # The longer delay is the simpler model, and wins a tie.
+                if other.cost > max(best.cost * (1 + 4 * change / bench.samples), EXACT):
+                    break
+                best = other
         return best
 
     def final_bench(self, chain: Chain) -> Bench:
@@ -194,7 +204,7 @@ class Fitting:
         bench = plain = self.final_bench(trials[0].chain)
         if self.is_robust:
             bench = Bench(bench.records, self.workshop, bench.lead, _ROBUST)
-        best = bench.descend(bench.adopt(trials, min(iterations, 30))[:1], iterations, 1e-6, is_final=True)[0]
+        best = bench.descend([bench.restarted(bench.adopt(trials, 30)[0])], iterations, 1e-6, is_final=True)[0]
         for _ in range(3 if self.is_robust else 0):
             residuals = plain.residuals(best)[:, None]
             threshold = huber_thresholds(residuals, np.ones(1))
@@ -214,21 +224,14 @@ def _distinct(trials: Sequence[Trial], least: float) -> list[Trial]:
 
 def _nearby_orders(best: Trial) -> Iterator[tuple[int, ...]]:
     orders = np.array([block.order[0] for block in best.chain.filters.values()])
-    for change in (-1,) if best.cost <= EXACT else (1, -1, 2):
+    for change in (-1,) if best.cost <= EXACT else (-1, 1, 2):
         for other in orders + change * np.eye(len(orders), dtype=int):
             if other.min() >= 1 and other.max() <= _HIGHEST_CHOSEN_ORDER:
                 yield tuple(other.tolist())
 
 
-def _padded(chain: Chain, orders: Sequence[int]) -> Chain:
-    """With more sections, which change nothing yet."""
-    for order, (place, block) in zip(orders, chain.filters.items(), strict=True):
-        zeros = (0.0,) * (order - block.order[0])
-        chain = chain.replacing(place, replace(block, bends=block.bends + zeros, taps=block.taps + zeros))
-    return chain
-
-
-def _sooner(block: Filter) -> Filter:
-    numerator = np.r_[block.numerator[1:], 0.0]
-    numerator[0] += block.numerator[0]
+def _shifted(block: Filter, change: int) -> Filter:
+    """Sooner by one sample, or later, with the coefficient that falls off the end added to the one before it."""
+    numerator = np.zeros(len(block.taps))
+    np.add.at(numerator, np.clip(np.arange(len(numerator)) - change, 0, len(numerator) - 1), block.numerator)
     return replace(Filter.of(numerator, block.denominator), lift=block.lift)

@@ -30,8 +30,10 @@ def _sample(fitting: Fitting) -> Trial:
     form, linear = fitting.form, fitting.linear
     if form.has_choices:
         raise FreerunError("A named method needs the orders, and each curve with its size, such as fr.Polynomial(3).")
+    # The numerators can make up for a delay that is a little short, and nothing can for one too long.
+    delay = max(linear.delay - 2, 0) if form.delay is None else form.delay
     dealer = Dealer(fitting.layout(form.orders or []), fitting.bench.excerpt(2000), fitting.random)
-    return dealer.splits(linear.delayed(linear.delay if form.delay is None else form.delay), 1)[0]
+    return dealer.splits(linear.delayed(delay), 1)[0]
 
 
 def in_lattices(method: Optimizer, fitting: Fitting) -> tuple[list[Trial], Result]:

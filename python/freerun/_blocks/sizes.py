@@ -35,7 +35,8 @@ class Judge:
 
     def fitted(self, trials: Sequence[Trial]) -> Trial:
         """The best of some starts."""
-        return self.bench.descend(self.bench.descend(trials, 8)[:1] if len(trials) > 1 else trials, 40, 1e-5)[0]
+        best = self.bench.descend(trials, 8)[:1] if len(trials) > 1 else trials
+        return self.bench.restarted(self.bench.descend(best, 40, 1e-5)[0])
 
     def prefers(self, new: Trial, old: Trial) -> bool:
         extra = len(new.chain.values) - len(old.chain.values)

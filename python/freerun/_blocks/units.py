@@ -13,9 +13,8 @@ from .._arrays import Array
 from .._lagged import Training
 from .chain import Block, Chain
 from .curves import Static
-from .filters import Filter
+from .filters import DELAYS, Filter
 
-_FREQUENCIES = np.exp(-1j * np.pi * np.r_[np.geomspace(1e-5, 1e-2, 200), np.linspace(0.01, 1, 1000)])
 _LEAST_STEADY_SHARE = 0.1
 
 
@@ -69,7 +68,7 @@ def scaled(chain: Chain, scales: Scales, training: Training) -> Chain:
 
 def _unit(block: Filter) -> tuple[float, bool]:
     """The gain that is taken for one, and whether it is the steady gain."""
-    peak, numerator = float(np.abs(block.response(_FREQUENCIES)).max()), block.numerator
+    peak, numerator = float(np.abs(block.response(DELAYS)).max()), block.numerator
     if abs(block.steady_gain) > _LEAST_STEADY_SHARE * peak:
         return float(block.steady_gain), True
     return float(

@@ -14,6 +14,20 @@ from .._training.timing import discrete_interval
 
 
 @dataclass(frozen=True)
+class UsualPast:
+    """How some successive values of an output varied in the training run, along their principal axes."""
+
+    axes: tuple[tuple[float, ...], ...]
+    spreads: tuple[float, ...]
+    noise: float
+    """The standard deviation of a measurement."""
+
+    def __post_init__(self) -> None:
+        if {len(self.axes), *map(len, self.axes)} != {len(self.spreads)} or not min(self.noise, *self.spreads) > 0:
+            raise ValueError("the usual past is out of range")
+
+
+@dataclass(frozen=True)
 class Frame:
     """What a model remembers of its training data."""
 
@@ -24,13 +38,15 @@ class Frame:
     """Of the outputs. The search for a settled start begins there."""
     spreads: tuple[float, ...]
     """Their standard deviations."""
-    is_noisy: bool = False
-    """Whether feeding the measurements back did worse than the free run, as noise on the outputs makes it."""
+    pasts: tuple[UsualPast, ...] = ()
+    """For each output, if noise on them made feeding the measurements back worse than the free run."""
     report: Report | None = None
 
     def __post_init__(self) -> None:
         names = self.inputs + self.outputs
         if len(set(names)) < len(names) or not len(self.outputs) == len(self.means) == len(self.spreads) > 0:
+            raise ValueError("the channels do not match")
+        if len(self.pasts) not in (0, len(self.outputs)):
             raise ValueError("the channels do not match")
         if min(*self.spreads, 1 if self.dt is None else self.dt) <= 0:
             raise ValueError("the fit's settings are out of range")

@@ -1,6 +1,6 @@
 """The past outputs that a lagged model's run begins with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from .._arrays import Array
 from .._errors import FreerunError, finite_number, unknown_name
 from .._training.solving import solved
+from .frame import UsualPast
 from .lags import Lag
 from .training import filled
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from .model import Lagged
 
 _RUN_IN = 500
+# In standard deviations of the training run: what only noise explains, and how much more a new record may vary.
+_UNUSUAL, _LEEWAY = 8.0, 2.0
 _MOST_SETTLING_SAMPLES = 10**7
 
 
@@ -22,18 +25,9 @@ def warmed(model: "Lagged", window: Array, inputs: Array) -> Array:
     """The free run that follows some measured outputs. `inputs` begins with a lead of history."""
     lead, known, means = model.longest_lag, len(window), np.array([model._frame.means])
     guess = filled(window, means)
-    if known > lead > 0 and model._frame.is_noisy:
-        # The last few measurements would pass their noise on, so the run is fitted to them all instead.
-        def run(history: Array, end: int | None) -> Array:
-            history = history.reshape(lead, -1)
-            return np.concatenate([history, model._run_free(history, inputs[lead:end])])
-
-        spreads = np.array(model._frame.spreads)
-
-        def errors(history: Array) -> Array:
-            return np.where(np.isnan(window), 0, (run(history, lead + known) - window) / spreads).ravel()
-
-        return run(solved(errors, guess[:lead].ravel(), np.tile(spreads, lead)), None)
+    pasts = model._frame.pasts
+    if pasts and known >= lead >= len(pasts[0].spreads) and (known > lead or not _is_usual(guess, pasts, means[0])):
+        return _through_noise(model, window, guess, inputs[lead:])
 
     outputs, is_fed = np.zeros((len(inputs), window.shape[1])), np.zeros((len(inputs), window.shape[1]), bool)
     outputs[:lead], outputs[lead : lead + known] = guess[0], guess
@@ -41,6 +35,37 @@ def warmed(model: "Lagged", window: Array, inputs: Array) -> Array:
     found = model._run(outputs, inputs, is_fed)
     np.copyto(found[:known], guess, where=is_fed[lead : lead + known])
     return found
+
+
+def _surprises(history: Array, pasts: Sequence[UsualPast], means: Array) -> Array:
+    """How far the latest outputs lie along each of their usual axes, in standard deviations."""
+    pairs = zip((history - means).T, pasts, strict=True)
+    return np.concatenate([np.array(past.axes) @ own[-len(past.axes) :] / past.spreads for own, past in pairs])
+
+
+def _is_usual(history: Array, pasts: Sequence[UsualPast], means: Array) -> bool:
+    """Whether it could be free of noise: large values are no sign of it along axes where the noise is small."""
+    is_telling = np.concatenate([np.array(past.spreads) < past.noise for past in pasts])
+    return bool((np.abs(_surprises(history, pasts, means)[is_telling]) < _UNUSUAL).all())
+
+
+def _through_noise(model: "Lagged", window: Array, guess: Array, inputs: Array) -> Array:
+    """The run from the likeliest start. The last few measurements as they are would pass their noise on."""
+    lead, frame = model.longest_lag, model._frame
+    order, noises = len(frame.pasts[0].axes), np.array([past.noise for past in frame.pasts])
+
+    def run(latest: Array, end: int | None) -> Array:
+        history = np.concatenate([guess[: lead - order], latest.reshape(order, -1)])
+        return np.concatenate([history, model._run_free(history, inputs[:end])])
+
+    def errors(latest: Array) -> Array:
+        misses = np.where(np.isnan(window), 0, (run(latest, len(window)) - window) / noises)
+        return np.r_[
+            misses.ravel(), _surprises(latest.reshape(order, -1), frame.pasts, np.array(frame.means)) / _LEEWAY
+        ]
+
+    level = np.tile(guess[lead - order : lead].mean(axis=0), order)
+    return run(solved(errors, level, np.tile(frame.spreads, order)), None)
 
 
 def history(model: "Lagged", inputs: Array, is_periodic: bool, initial: Mapping[str, float] | None) -> Array:

@@ -17,8 +17,11 @@ from .._training.report import Report
 from .._training.robust import wild_samples
 from .._training.timing import discrete_interval
 from .._training.weights import training_variances, with_weights
-from .frame import Frame
+from .frame import Frame, UsualPast
 from .lags import Lag
+
+_LONGEST_USUAL_PAST = 30
+_MOST_STEPS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +132,47 @@ class Training:
             warnings=[*self._notes(), *notes],
         )
 
-    def frame(self, report: Report, is_noisy: bool = False) -> Frame:
+    def frame(self, report: Report, pasts: tuple[UsualPast, ...] = ()) -> Frame:
         means, spreads = self.signals[:, : len(self.outputs)].mean(axis=0).tolist(), np.sqrt(self.variances).tolist()
-        return Frame(self.inputs, self.outputs, self.dt, tuple(means), tuple(spreads), is_noisy, report)
+        return Frame(self.inputs, self.outputs, self.dt, tuple(means), tuple(spreads), pasts, report)
+
+    def usual_pasts(self, run: Array, lead: int, order: int) -> tuple[UsualPast, ...]:
+        """From a model's free run after its `lead` in each record, for as many past outputs as it reads."""
+        if not 0 < order <= min(_LONGEST_USUAL_PAST, (max(self.lengths) - lead) // 4):
+            return ()
+        pasts, rows = [], np.flatnonzero(self.after(lead + order))[:20_000]
+        for own, measured in zip(run.T, self.measured.T, strict=True):
+            windows = own[rows[:, None] + np.arange(-order, 0)] - np.nanmean(measured)
+            _, sizes, axes = np.linalg.svd(windows / len(rows) ** 0.5, full_matrices=False)
+            noise = max(float(np.nanstd(own - measured)), 1e-9 * float(np.nanstd(measured)))
+            pasts.append(UsualPast(tuple(map(tuple, axes.tolist())), tuple((sizes + 1e-9 * noise).tolist()), noise))
+        return tuple(pasts)
+
+    def from_rest(self, samples: int) -> Self:
+        """With that many samples of rest before each record that is a step test whose step comes within them."""
+        experiments = []
+        for record in self.experiments:
+            changes = np.abs(np.diff(np.array(record.inputs).reshape(-1, len(record)))).T
+            moved = np.flatnonzero(changes.any(axis=1))
+            assert record.measured is not None
+            if (
+                0 < len(moved) <= _MOST_STEPS < len(record) / 10
+                and moved[0] < samples
+                and np.isfinite(record.measured[: moved[0] + 1]).any(axis=0).all()
+            ):
+                rest, rows = (
+                    np.nanmean(record.measured[: moved[0] + 1], axis=0),
+                    np.r_[np.zeros(samples, int), : len(record)],
+                )
+                measured = np.vstack([np.tile(rest, (samples, 1)), record.measured])
+                longer = Experiment.of_inputs(*(signal[rows] for signal in record.inputs), measured=measured)
+                # Together they count for as much as the measurements that they were taken from.
+                record = replace(
+                    longer,
+                    weights=np.vstack([np.full((samples, len(rest)), (moved[0] + 1) / samples), record.shares()]),
+                )
+            experiments.append(record)
+        return replace(self, experiments=experiments)
 
     def _notes(self) -> list[str]:
         """What the inputs keep any model from learning."""

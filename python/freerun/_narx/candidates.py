@@ -12,7 +12,7 @@ from .._errors import FreerunError, whole_number
 from .._lagged import Lag, Lags, Training
 from .frols import MOST_TERMS
 from .own_terms import OwnTerms
-from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary
+from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary, factors_in
 
 MOST_CANDIDATES = 200_000
 # Lags and degrees that are left open are tried in this order, while the candidates are no more than that.
@@ -37,8 +37,14 @@ class Form:
     @classmethod
     def checked(cls, given: Mapping[str, Any], own: OwnTerms) -> Self:
         degree, n_terms, terms = given["degree"], given["n_terms"], given["terms"]
-        if isinstance(terms, str) or not all(isinstance(name, str) for name in terms or ()):
+        if (
+            isinstance(terms, str)
+            or (terms is not None and not len(terms))
+            or not all(isinstance(name, str) for name in terms or ())
+        ):
             raise FreerunError(f"terms must be a list of names such as 'y[k-1]', not {terms!r}.")
+        for name in terms if terms and not own else ():
+            factors_in(name)
         return cls(
             Lags.of(given["y_lags"], "y_lags", 1),
             Lags.of(given["u_lags"], "u_lags", 0),
@@ -121,6 +127,10 @@ def candidates(form: Form, words: Vocabulary, rungs: Sequence[Rung], is_whole: b
                 terms += library.products(output, lags, range(1, form.denominator_degree + 1), present[output])
         if not terms:
             raise FreerunError("There are no candidate terms. Give some y_lags or u_lags.")
+        if (form.n_terms or 0) * len(outputs) > len(terms) and place == len(rungs) - 1:
+            raise FreerunError(
+                f"n_terms is {form.n_terms}, but there are only {len(terms) // len(outputs)} candidates."
+            )
         surprise = 2 * math.log(len(terms) * (place + 1)) + margin
         surprises += [surprise] * (len(library) - len(surprises))
         listed.append(terms)

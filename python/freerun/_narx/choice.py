@@ -43,6 +43,8 @@ class Choice:
     failures: int = 0
     run: Sequence[Array] = ()
     """The best free run through each record, if the search found better starts than the measured ones."""
+    lead: int = 0
+    """How many first rows of that run are history."""
     rivals: Sequence[tuple[Equation, float, float | None]] = ()
     """The best model of each size, with its cost and its cost on held-out blocks."""
     ratios: dict[str, float] = field(default_factory=dict)
@@ -62,5 +64,6 @@ def choice_from(front: Front, what: str, others: Sequence[Front] = ()) -> Choice
         evaluations,
         failures,
         problem.training.split(best.run) if problem.is_free else (),
+        problem.library.lead,
         [(problem.equation(m.fit), m.cost, m.known_held_out) for size, m in sorted(front.members.items()) if size],
     )

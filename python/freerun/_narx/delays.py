@@ -1,14 +1,19 @@
 """Finding a dead time that is longer than the lags that a search would try."""
 
 import math
+from collections.abc import Iterable
+
+import numpy as np
 
 from .._lagged import Lag, Training
 from .frols import FROLS, forward_path
 from .own_terms import OwnTerms
-from .problem import Problem
+from .problem import Fit, Problem
 from .terms import Library, Term, Vocabulary
 
 _LONGEST_DELAY, _OUTPUT_LAGS = 300, 8
+# In noise variances: a one-step gain that leaves no doubt.
+_CLEAR = 200
 
 
 def likely_delays(training: Training, threads: int | None) -> list[int]:
@@ -31,4 +36,30 @@ def likely_delays(training: Training, threads: int | None) -> list[int]:
             gain = samples * (1 - path.costs[-1] / path.costs[-2])
             if gain > 2 * math.log(longest) + 6:
                 best[channel] = max(best[channel], (gain, library.term(path.terms[-1]).factors[0].lag))
-    return [lag for _, lag in best]
+    delays = [lag for _, lag in best]
+    return [
+        _as_first_order(problem, delays, channel, longest) if gain < _CLEAR else lag
+        for channel, (gain, lag) in enumerate(best)
+    ]
+
+
+def _as_first_order(problem: Problem, delays: list[int], channel: int, longest: int) -> int:
+    """The delay with which a first-order lag runs best. Noise hides it from a one-step fit to a slow output."""
+    library, outputs = problem.library, problem.outputs
+    costs: dict[int, float] = {}
+
+    def attempt(tried: Iterable[int]) -> int:
+        fresh, guesses = [delay for delay in tried if 0 <= delay <= longest and delay not in costs], []
+        for delay in fresh:
+            lags = [Lag(outputs + other, delay if other == channel else own) for other, own in enumerate(delays)]
+            each = [Term(o, factors) for o in range(outputs) for factors in [(Lag(o, 1),), (), *zip(lags)]]
+            poles = [0.9 * (term.factors == (Lag(term.output, 1),)) for term in each]
+            guesses.append([Fit([*map(library.number, each)], poles, problem.no_starts)])
+        costs.update(zip(fresh, (cost for _, cost in problem.refined(guesses, 15, 1e-3)), strict=True))
+        return min(costs, key=costs.__getitem__)
+
+    best = attempt({delays[channel], 0, *np.geomspace(1, longest, 12).astype(int).tolist()})
+    for step in (best // 4, best // 8, best // 16, 1, 1):
+        best = attempt([best - step, best + step])
+    # A first-order lag that explains little says nothing of the delay.
+    return best if costs[best] < min(0.3, 0.9 * costs[delays[channel]]) else delays[channel]

@@ -1,6 +1,7 @@
 """`NARX` and `Linear`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Self
@@ -18,7 +19,8 @@ from .model import PolynomialModel, not_a_method
 from .mpoga import MPOGA
 from .noise import with_noise_terms
 from .own_terms import OwnTerms, OwnTermsLike
-from .terms import Vocabulary, factors_in
+from .problem import Fit, Problem
+from .terms import Library, Term, Vocabulary, factors_in
 
 _HIGHEST_ORDER = 100
 
@@ -96,6 +98,9 @@ class NARX(PolynomialModel):
             f"The input {name!r} has only two levels, so the data cannot show what happens between or beyond them."
             for name in job.training.two_level_inputs() * (self._form.degree != 1)
         ]
+        notes += [
+            f"{name} is not finite on these records, and was left out." for name in _not_finite(equation.words, job)
+        ]
         return with_noise_terms(equation, self._form.e_lags, job) if equation.process is equation else equation, notes
 
     def _stated(self) -> str:
@@ -113,6 +118,13 @@ class NARX(PolynomialModel):
         model = object.__new__(cls)
         model._form = Form.checked(description["form"], OwnTerms.restore(description["form"]["own"]))
         return model._restored_fit(description, model._form.own)
+
+
+def _not_finite(words: Vocabulary, job: Job) -> Iterator[str]:
+    for own, name in enumerate(words.own_names):
+        problem = Problem(Library.of(words, [Term(0, own=own)]), job.training, False, job.threads)
+        if problem.refined([[Fit([0], [1.0], problem.no_starts)]], 0)[0][1] == math.inf:
+            yield name
 
 
 class Linear(PolynomialModel):

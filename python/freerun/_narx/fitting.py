@@ -9,10 +9,13 @@ import numpy as np
 
 from .._errors import FreerunError
 from .._lagged import Frame
+from .._training.memory import WHITE, memory_of
 from .._training.robust import huber_thresholds
 from .choice import Choice, Job
 from .equation import Equation
 from .problem import EXACT, Fit, Problem
+from .terms import Library
+from .trials import Trials
 
 _ITERATIONS = 60
 _HUBER_ROUNDS = 4
@@ -20,6 +23,8 @@ _HUBER_ROUNDS = 4
 _WILD = 6
 # A free run that leaves this share of the variance has not followed the record at all.
 _LOST = 0.2
+# The least and the most that a free-run search is taken to gain by chance, as the logarithm of a ratio of costs.
+_LEAST_CHANCE, _MOST_CHANCE = 0.01, 0.7
 
 
 class Outcome(NamedTuple):
@@ -33,6 +38,10 @@ class Outcome(NamedTuple):
     def equation(self) -> Equation:
         return self.problem.equation(self.fit)
 
+    @property
+    def memory(self) -> float:
+        return memory_of(self.problem.residuals(self.fit) / np.sqrt(self.problem.training.variances))
+
 
 def fitted(choose: Callable[[Job], Choice], job: Job, criterion: str, loss: str, polish: bool) -> tuple[Outcome, Job]:
     """Also gives the job as it was done in the end, with its criterion and weights."""
@@ -42,17 +51,9 @@ def fitted(choose: Callable[[Job], Choice], job: Job, criterion: str, loss: str,
 
     job = replace(job, is_free=criterion != "one_step")
     outcome = attempt(job)
-    has_inputs = bool(job.training.inputs)
-    if (
-        criterion == "auto"
-        and polish
-        and outcome.cost > (_LOST if has_inputs else EXACT)
-        and not job.control.is_interrupted
-    ):
-        # Chaos, an unstable plant, or a series that only noise drives has no free run to follow.
-        other = attempt(stepwise := replace(job, is_free=False))
-        if other.cost < (EXACT if has_inputs else outcome.cost):
-            outcome, job = other, stepwise
+    if criterion == "auto" and polish and outcome.cost > EXACT and not job.control.is_interrupted:
+        outcome = _or_one_step(outcome, lambda: attempt(replace(job, is_free=False)))
+        job = replace(job, is_free=outcome.problem.is_free)
     original = job.training
     for turn in range(_HUBER_ROUNDS if loss == "huber" and not job.control.is_interrupted else 0):
         problem = outcome.problem
@@ -67,9 +68,34 @@ def fitted(choose: Callable[[Job], Choice], job: Job, criterion: str, loss: str,
     return outcome, job
 
 
+def _or_one_step(free: Outcome, attempt: Callable[[], Outcome]) -> Outcome:
+    """The one-step fit in place of the free run's, where that is the better estimate of the system."""
+    training, size = free.problem.training, len(free.fit.terms)
+    if not training.inputs:
+        # Chaos, or a series that only noise drives, has no free run to follow.
+        return min(free, attempt(), key=lambda outcome: outcome.cost)
+    memory = free.memory
+    chance = min(5 * size * memory / free.problem.samples, _MOST_CHANCE)
+    if free.cost < _LOST and (memory < WHITE or chance < _LEAST_CHANCE or not free.choice.run):
+        return free
+    other = attempt()
+    if other.cost < EXACT:
+        return other
+    # Where noise enters the equation, a free-run search chases its echoes, and least squares is the efficient fit.
+    process = other.equation.process
+    if other.memory < WHITE and 0 < len(process.coefficients) <= size:
+        problem = Problem(process.library, training, True, free.problem.threads)
+        fit = Fit(range(len(process.coefficients)), list(process.coefficients.values()), problem.no_starts)
+        if problem.refined([[fit]], 0)[0][1] < free.cost * math.exp(chance):
+            return other
+    return free
+
+
 def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
     equation = choice.equation
-    problem = Problem(equation.library, job.training, job.is_free and polish, job.threads)
+    # The search's starts are for its own lead, and from noisy ones a sensitive model would not find its way back.
+    library = Library.of(equation.words, list(equation.coefficients), choice.lead) if choice.run else equation.library
+    problem = Problem(library, job.training, job.is_free and polish, job.threads)
     fit = Fit(range(len(equation.coefficients)), list(equation.coefficients.values()), problem.no_starts)
     guesses = [fit]
     if problem.is_free:
@@ -82,6 +108,14 @@ def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
         guesses = [problem.least_squares(fit.terms, problem.one_step)]
     is_final = choice.is_polished or not polish or job.control.is_interrupted or equation.process is not equation
     ((fit, cost),) = problem.refined([guesses], 0 if is_final else _ITERATIONS, min(0.001 / problem.samples, 1e-7))
+    if (
+        choice.run
+        and problem.is_free
+        and fit.terms
+        and not Trials(problem).verdict(problem.equation(fit), problem.run(fit)).is_stable
+    ):
+        # The search's own model was stable.
+        ((fit, cost),) = problem.refined([guesses[:2]], 0)
     if cost == math.inf:
         raise FreerunError("The chosen terms give no finite run. Use the default search, which rejects such models.")
     return Outcome(choice, problem, fit, cost)
@@ -89,9 +123,14 @@ def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
 
 def frame_of(outcome: Outcome, job: Job, loss: str, notes: list[str]) -> Frame:
     choice, problem, fit, cost = outcome
-    report = problem.training.report(problem.run(fit), problem.counts, job.control.seed, loss, choice.message, notes)
+    run = problem.run(fit)
+    is_noisy = problem.is_free and problem.one_step.refine([[fit]], 0, 0.0)[0][1] > cost > EXACT
+    if is_noisy and problem.refined([[fit._replace(starts=problem.no_starts)]], 0)[0][1] > 1.5 * cost:
+        notes = [*notes, "A few noisy outputs make a poor start for this model. Simulate and score with warmup=50."]
+    report = problem.training.report(run, problem.counts, job.control.seed, loss, choice.message, notes)
     criterion = "free_run" if problem.is_free else "one_step"
     report = replace(report, criterion=criterion, evaluations=choice.evaluations, failures=choice.failures)
+    order = max((lag for signal, lag in outcome.equation.library.lags if signal < problem.outputs), default=0)
     return problem.training.frame(
-        report, problem.is_free and problem.one_step.refine([[fit]], 0, 0.0)[0][1] > cost > EXACT
+        report, problem.training.usual_pasts(run, problem.library.lead, order) if is_noisy else ()
     )

@@ -11,7 +11,7 @@ from .. import _core
 from .._errors import FreerunError, finite_number, unknown_name
 
 MOST_TERMS = 500
-_CRITERIA = ("bic", "aic")
+_CRITERIA = ("bic", "aic", "ebic")
 # A criterion can rise for a term or two before a better one falls into place.
 _PATIENCE = 3
 # As a share of the sum of squares. Less than this is rounding.
@@ -28,13 +28,14 @@ class FROLS:
 
     Args:
         cutoff: Stop once the ratios add up to this share of the output's sum of squares, such as 0.999.
-        criterion: Otherwise stop where this information criterion is least: "bic" or "aic".
+        criterion: Otherwise stop where this information criterion is least: "bic", "aic", or the extended
+            "ebic", which allows for the number of candidates.
 
     Billings, Korenberg and Chen, International Journal of Systems Science 19, 1988.
     """
 
     cutoff: float | None = None
-    criterion: Literal["bic", "aic"] = "bic"
+    criterion: Literal["bic", "aic", "ebic"] = "bic"
 
     def __post_init__(self) -> None:
         if self.cutoff is not None:
@@ -83,7 +84,8 @@ def forward_path(
         forward.add(term)
         path.terms.append(term)
         path.costs.append(forward.cost)
-    charge, best = (math.log(samples) if method.criterion == "bic" else 2) / samples, len(first)
+    charges = {"aic": 2, "bic": math.log(samples), "ebic": math.log(samples * max(len(candidates), 1) ** 2)}
+    charge, best = charges[method.criterion] / samples, len(first)
     for count in range(len(first) + 1, min(len(first) + (size or most), samples - 1) + 1):
         is_done = method.cutoff is not None and path.costs[-1] < (1 - method.cutoff) * path.costs[0]
         if not size and (is_done or path.is_exact or count > best + _PATIENCE):

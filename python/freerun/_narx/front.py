@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .._arrays import Array
-from .._training.memory import memory_of
+from .._training.memory import WHITE, memory_of
 from .problem import EXACT, Fit, Problem
 from .trials import Trials
 
@@ -22,9 +22,10 @@ _ITERATIONS = 25
 # A coloured residual has fewer independent samples. Charging for all of its memory, on top of the held-out blocks,
 # left simulated plants with too few terms, and its square root with too many.
 _MEMORY_POWER = 0.75
-_WHITE = 1.5
 # In ranges of the measured outputs: how far outside them a trial may go at no charge, and at all.
 _FREE_EXCESS, _MOST_EXCESS = 0.1, 2.0
+# In noise variances. An integrator lets the fitted start stand in for a level, which a new record will not share.
+_INTEGRATOR = 20
 
 
 @dataclass(eq=False)
@@ -67,7 +68,7 @@ class Member:
 
     @property
     def is_white(self) -> bool:
-        return self.memory < _WHITE
+        return self.memory < WHITE
 
     def is_sound(self, trials: Trials) -> bool:
         """Whether it is stable, and stays in range. This also sets `penalty`.
@@ -75,10 +76,11 @@ class Member:
         A model that leaves only white noise is taken for the system itself, and may have any of its vices.
         """
         verdict = trials.verdict(self.problem.equation(self.fit), self.run)
+        self.penalty = self.cost * _INTEGRATOR / self.problem.samples * (verdict.growth > 0.1)
         if self.is_white:
-            return verdict.forgets_start
-        self.penalty = verdict.restart_cost * (1 - 1 / self.memory) + self.cost * max(verdict.excess - _FREE_EXCESS, 0)
-        return verdict.forgets_start and verdict.excess < _MOST_EXCESS
+            return verdict.is_stable
+        self.penalty += verdict.restart_cost * (1 - 1 / self.memory) + self.cost * max(verdict.excess - _FREE_EXCESS, 0)
+        return verdict.is_stable and verdict.excess < _MOST_EXCESS
 
     @cached_property
     def run(self) -> Array:

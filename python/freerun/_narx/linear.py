@@ -44,7 +44,7 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
         raise FreerunError(f"delay has {len(stated)} entries, but the data has {inputs} input(s). Give one for each.")
     highest = max(min(_HIGHEST_CHOSEN_ORDER, max(training.lengths) // 12), 1) if form.order is None else form.order
     likely = likely_delays(training, job.threads) if stated is None else stated
-    ends = [delay + highest + (stated is None and max(training.lengths) > 10 * highest) for delay in likely]
+    ends = [delay + highest + (stated is None) * min(max(training.lengths) // 100, 4) for delay in likely]
 
     lags = [Lag(output, lag) for output in range(outputs) for lag in range(1, highest + 1)]
     lags += [Lag(outputs + channel, lag) for channel, end in enumerate(ends) for lag in range(end + 1)]
@@ -66,7 +66,7 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
             and (shape.has_offset or not any(words.centres))
         )
 
-    def attempt(tried: list[_Shape]) -> None:
+    def attempt(tried: list[_Shape], are_neighbours: bool = False) -> None:
         fresh = {}
         for shape in filter(is_allowed, tried):
             used = [(Lag(o, lag),) for o in range(outputs) for lag in range(1, shape.order + 1)]
@@ -75,7 +75,7 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
             terms = (numbers[o, factors] for o in range(outputs) for factors in [*used, *[()] * shape.has_offset])
             fresh[tuple(sorted(terms))] = shape
         shapes.update(fresh)
-        search.try_whole(list(fresh))
+        search.try_whole(list(fresh), are_neighbours)
 
     try:
         for order in range(1, highest + 1) if form.order is None else [highest]:
@@ -87,7 +87,7 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
         visited = set[_Shape]()
         while fresh := [s for m in front.ranked()[:2] if (s := shapes.get(tuple(m.fit.terms))) and s not in visited]:
             visited.update(fresh)
-            attempt([neighbour for shape in fresh for neighbour in _neighbours(shape)])
+            attempt([neighbour for shape in fresh for neighbour in _neighbours(shape)], True)
     except KeyboardInterrupt:
         job.control.is_interrupted = True
     if form.order is not None and not front.best.size and not job.control.is_interrupted:

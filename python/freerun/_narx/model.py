@@ -143,15 +143,26 @@ class PolynomialModel(Lagged):
         if criterion not in ("auto", "free_run", "one_step"):
             raise unknown_name("criterion", criterion, ["auto", "free_run", "one_step"])
         choose, training = self._chooser(method, polish), Training.of(data, weights)
+        _check_sizes(training)
         with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
             try:
                 outcome, job = fitting.fitted(
-                    choose, Job(training, True, as_threads(threads), control), criterion, loss, polish
+                    choose,
+                    Job(
+                        training.from_rest(min(max(training.lengths) // 6, 300) + 30),
+                        True,
+                        as_threads(threads),
+                        control,
+                    ),
+                    criterion,
+                    loss,
+                    polish,
                 )
             except KeyboardInterrupt:
                 raise Interrupted(None) from None
         equation, notes = self._completed(outcome.equation, replace(job, is_free=outcome.problem.is_free))
         frame = fitting.frame_of(outcome, job, loss, notes)
+        frame = replace(frame, report=frame.report and replace(frame.report, samples=len(training)))
         fitted, bare = self._with(equation, frame), replace(frame, report=None)
         fitted._ratios = tuple(outcome.choice.ratios.items())
         fitted._trade_off = tuple(
@@ -213,6 +224,12 @@ class PolynomialModel(Lagged):
             return self
         frame = restored(Frame, saved["frame"])
         return self._with(Equation.restore(saved["equation"], frame.outputs, frame.inputs, own), frame)
+
+
+def _check_sizes(training: Training) -> None:
+    for name, size in zip(training.outputs + training.inputs, np.abs(training.signals).max(axis=0), strict=True):
+        if size and not 1e-30 < size < 1e30:
+            raise FreerunError(f"{name!r} reaches {size:.3g}, and its powers would overflow or vanish. Rescale it.")
 
 
 def not_a_method(method: object, family: str, choices: str) -> FreerunError:

@@ -16,6 +16,8 @@ from .problem import Fit, Problem
 
 MOST_CANDIDATES = 500
 _LEAST_FITNESS, _MOST_FITNESS = 0.5, 1.0
+# Where no model meets the cut-off, one may leave this many times what all the terms together leave.
+_SLACK = 1.5
 
 Paths = NDArray[np.int64]
 
@@ -29,7 +31,8 @@ class MPOGA:
     candidate terms and data with little noise. `fitted.trade_off` has the best model of each size.
 
     Args:
-        cutoff1: The share of the output's sum of squares that the one-step prediction must explain.
+        cutoff1: The share of the output's sum of squares that the one-step prediction must explain. If no
+            model can, it is lowered, and the report says so.
         cutoff2: The share of it that one more term must save in free run, typically 0.0001 to 0.0005.
         population: How many orders there are.
         generations: How many follow the first, random one.
@@ -101,7 +104,11 @@ class Evolution:
             )
         self._problem, self._terms, self._others, self._method, self._size = problem, terms, others, method, size
         self._paths = _core.Paths(problem.one_step, output, terms)
-        self._energy = _core.Forward(problem.one_step, output, []).cost
+        self._energy = (whole := _core.Forward(problem.one_step, output, terms)).cost
+        while whole.cost > (1 - method.cutoff1) * self._energy and whole.add_best() is not None:
+            pass
+        left = whole.cost / self._energy
+        self.cutoff = method.cutoff1 if left < 1 - method.cutoff1 else max(1 - _SLACK * left, 0.0)
         self.seen: dict[frozenset[int], tuple[Fit, float]] = {}
         """Every model that has been run, with its cost."""
 
@@ -134,7 +141,7 @@ class Evolution:
         """The error and size of the best model along each path."""
         orders, others, method = paths[:, : self._size].tolist(), self._others, self._method
         # With a set size, a cut-off that nothing meets gives the whole of each shortened path.
-        prefixes = self._paths.prefixes(orders, math.inf if self._size else method.cutoff1, method.longer)
+        prefixes = self._paths.prefixes(orders, math.inf if self._size else self.cutoff, method.longer)
         keys, fresh = [], {}
         for order, found in zip(orders, prefixes, strict=True):
             keys.append([frozenset(order[: len(values)]) for values in found])

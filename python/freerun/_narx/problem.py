@@ -43,7 +43,7 @@ class Problem:
         self.samples = int(self.counts.sum())
         if (least := self.counts.sum(axis=0).min()) < 3:
             raise FreerunError(
-                f"Only {least} samples have their {library.lead} earlier ones measured, which is too few to fit to. "
+                f"Too few samples ({least}) have their {library.lead} earlier ones measured to be fitted to. "
                 "Shorten the lags, or bring more data."
             )
 
@@ -66,9 +66,9 @@ class Problem:
         """For one-step fits, to other outputs than the measured ones if they are given."""
         signals = list(self.training.signals.T)
         signals = signals if outputs is None else [*outputs.T, *signals[self.outputs :]]
-        return self._made(table(self.library.words, signals, self.one_step_weights, True), errors, False)
+        return self.made(table(self.library.words, signals, self.one_step_weights, True), errors)
 
-    def _made(self, rows: Array, errors: Sequence[Array], finds_starts: bool) -> _core.Regression:
+    def made(self, rows: Array, errors: Sequence[Array] = (), finds_starts: bool = False) -> _core.Regression:
         lengths, errors = self.training.lengths, errors or [np.zeros(len(rows))] * self.outputs
         return _core.Regression(self.library.compiled, rows, errors, lengths, finds_starts, backend(), self.threads)
 
@@ -83,7 +83,7 @@ class Problem:
             return self.one_step
         weights = self._weights(self.training.after(self.library.lead))
         rows = table(self.library.words, self.training.signals.T, weights, False)
-        return self._made(rows, [], len(self.no_starts) <= _MOST_STARTS)
+        return self.made(rows, [], len(self.no_starts) <= _MOST_STARTS)
 
     def refined(
         self, guesses: Sequence[Sequence[Fit]], iterations: int, tolerance: float = 0.0

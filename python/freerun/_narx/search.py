@@ -8,23 +8,27 @@ from .frols import FROLS, forward_path
 from .front import Front, Member
 from .moves import proposals, stride
 from .problem import EXACT, Fit
+from .smoothing import smoothings
 
 _LONGEST_SEED = 16
 _MOST_VISITS = 80
 # Beyond this size, least squares takes longer than the step that it would save.
 _LARGEST_REFIT = 30
 _POLES = (0.9, 0.99)
+_ORDERS = (1, 2, 3, 4, 5)
 
 
 class Search:
     def __init__(self, front: Front, size: int | None, progress: Progress) -> None:
         self.front, self._problem, self._size, self._progress = front, front.problem, size, progress
+        self._smoothed = smoothings(front.problem) if front.problem.is_free else []
         self._denoised: tuple[Member, _core.Regression, list[float]] | None = None
 
     def explore(self, candidates: Sequence[int]) -> None:
         """Goes on from the models so far, with more candidates."""
         front, visited, seeded = self.front, set[Member](), set[Member]()
         self._seed(candidates, self._problem.one_step, self._problem.no_starts)
+        self.try_whole(self._linear_models(candidates) if self._smoothed and front.favourite.cost > EXACT else [])
         while len(visited) < _MOST_VISITS:
             self._progress.show(f"{front.best.size} terms", best=100 * front.best.cost)
             if member := self._next(visited):
@@ -37,8 +41,8 @@ class Search:
             else:
                 break
 
-    def try_whole(self, models: Sequence[Sequence[int]]) -> None:
-        """Tries each from several starts, since it may have little in common with the best so far."""
+    def try_whole(self, models: Sequence[Sequence[int]], are_neighbours: bool = False) -> None:
+        """Tries each from several starts, and from more unless they are neighbours of the best so far."""
         problem, front, guesses = self._problem, self.front, []
         best = front.favourite.fit
         known = dict(zip(best.terms, best.coefficients, strict=True))
@@ -47,7 +51,15 @@ class Search:
             if problem.is_free:
                 guesses.append([Fit(terms, [known.get(term, 0.0) for term in terms], best.starts)])
                 guesses += self._slow_starts(terms) if len(terms) <= 5 * problem.outputs else []
+                for regression, starts in () if are_neighbours else self._smoothed:
+                    guesses.append([problem.least_squares(terms, regression)._replace(starts=starts)])
         front.consider(guesses)
+
+    def _linear_models(self, candidates: Sequence[int]) -> list[list[int]]:
+        """Of the first few orders. No path of single terms need lead to these on a finely sampled record."""
+        lags = {number: lag for number in candidates if (lag := self._problem.library.only_lag(number)) is not None}
+        orders = [order for order in _ORDERS if order in lags.values()]
+        return [[number for number, lag in lags.items() if lag <= order] for order in orders]
 
     def _slow_starts(self, terms: Sequence[int]) -> list[list[Fit]]:
         """First-order lags with no gain yet. On a slow system, least squares finds a false integrator instead."""

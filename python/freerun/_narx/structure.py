@@ -25,6 +25,8 @@ _LAGS_FOR_NAMED_METHODS = {FROLS: 5, mpoga.MPOGA: 2}
 def by_default_search(form: Form, job: Job) -> Choice:
     """Searches the signals as they are, which finds a law's own terms, and centred, which no offset can disturb."""
     training = job.training
+    if not job.is_free and any(form.e_lags.each(training.outputs) or ()):
+        return by_named_method(form, job, FROLS(criterion="ebic"), with_noise=True)
     delays = likely_delays(training, job.threads) if form.u_lags.stated is None else [0] * len(training.inputs)
     rungs, fronts = ladder(form, training, delays), []
     may_centre = form.constant and not form.denominator_degree and not form.n_terms
@@ -118,4 +120,6 @@ def _evolved(problem: Problem, terms: list[int], fit: Fit, method: mpoga.MPOGA, 
         best_of_size = {len(model.terms): (model, cost) for model, cost in found}
         rivals = {count: (problem.equation(model), cost, None) for count, (model, cost) in sorted(best_of_size.items())}
     message = f"MPOGA ran {evaluations:,} models in {method.generations:,} generations"
+    if evolution.cutoff < method.cutoff1:
+        message += f", with cutoff1 lowered to {evolution.cutoff:.6g} since no model meets it"
     return Choice(problem.equation(fit), message, evaluations, failures, rivals=list(rivals.values()))

@@ -103,7 +103,7 @@ def factors_in(name: str) -> list[tuple[str, int, int]]:
     found = list(_FACTOR.finditer(name))
     factors = [(match["name"], int(match["lag"] or 0), int(match["power"] or 1)) for match in found]
     if name != "1" and (not found or found[-1].end() < len(name) or name.endswith("*")):
-        raise FreerunError(f"{name!r} is not a term. Write one as 'y[k-1]', 'y[k-1]*u[k]^2', or '1' for a constant.")
+        raise FreerunError(f"{name!r} is not a term. Write one as 'y[k-1]*u[k]^2' or '1', or use extra_terms.")
     if sum(power for *_, power in factors) > HIGHEST_DEGREE + 1 or any(lag > LONGEST_LAG for _, lag, _ in factors):
         raise FreerunError(f"{name!r} is past the limits of degree {HIGHEST_DEGREE} and lag {LONGEST_LAG}.")
     return factors
@@ -121,9 +121,11 @@ class Library:
         self._numbers: dict[tuple[int, tuple[int, ...]], int] = {}
 
     @classmethod
-    def of(cls, words: Vocabulary, terms: Sequence[Term]) -> "Library":
-        """With just those terms, in order."""
-        library = cls(words, words.lags(terms), [term.own for term in terms if term.own is not None])
+    def of(cls, words: Vocabulary, terms: Sequence[Term], lead: int = 0) -> "Library":
+        """With just those terms, in order, and a lead of at least that many rows."""
+        library = cls(
+            words, words.lags(terms) + [Lag(0, lead)] * bool(lead), [term.own for term in terms if term.own is not None]
+        )
         for term in terms:
             library.number(term)
         return library
@@ -150,6 +152,13 @@ class Library:
 
     def output_of(self, number: int) -> int:
         return self._keys[number][0]
+
+    def only_lag(self, number: int) -> int | None:
+        """A linear term's lag, zero for a constant, and None for any other term."""
+        factors = self._keys[number][1]
+        return (
+            None if len(factors) > 1 or sum(factors) >= len(self.lags) else self.lags[factors[0]].lag if factors else 0
+        )
 
     def term(self, number: int) -> Term:
         output, factors = self._keys[number]
