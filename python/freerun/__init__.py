@@ -18,6 +18,8 @@ from ._core import __version__
 from ._data import Data
 from ._errors import FreerunError, FreerunWarning, Interrupted
 from ._excitation import ExcitationStudy, excitation_study
+from ._gp import GPNARX, Bands
+from ._greybox import GreyBox
 from ._model import Model, load
 from ._narx import NARX, Linear
 from ._param import Param
@@ -27,14 +29,17 @@ from ._settings import backend, backends
 from ._whitebox import ODE, Discrete
 
 __all__ = [
+    "GPNARX",
     "NARX",
     "ODE",
+    "Bands",
     "Curve",
     "Data",
     "Discrete",
     "ExcitationStudy",
     "FreerunError",
     "FreerunWarning",
+    "GreyBox",
     "Hammerstein",
     "HammersteinWiener",
     "History",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
-from ._arrays import Array
+from ._arrays import Array, Mask
 
 __all__ = [
     "Equations",
@@ -12,6 +12,7 @@ __all__ = [
     "Paths",
     "Polynomial",
     "Problem",
+    "Process",
     "Regression",
     "Run",
     "Search",
@@ -189,3 +190,20 @@ class Paths:
     def __new__(cls, regression: Regression, output: int, terms: Sequence[int]) -> Paths: ...
     def prefixes(self, paths: Sequence[Sequence[int]], cutoff: float, longer: int) -> list[list[list[float]]]:
         """For each path, the coefficients of its shortest prefix that meets the cut-off, and of some longer ones."""
+
+@final
+class Process:
+    """A row of signals has the outputs and then the inputs. Results are the outputs after the longest lag."""
+
+    def __new__(
+        cls,
+        lags: Sequence[tuple[int, int]],
+        linear: Sequence[Sequence[float]],
+        parts: Sequence[tuple[int, str, Sequence[float], Array, Array]],
+        row_size: int,
+        backend: str,
+    ) -> Process:
+        """A part is an output, a profile, its length scales, the points and their weights."""
+    def simulate(self, signals: Array, is_fed: Mask, noises: Sequence[Array], threads: int | None) -> Array:
+        """One run after another, each with a sequence of noise added to its outputs. An empty one adds none."""
+    def predict(self, signals: Array, is_fed: Mask, horizon: int) -> Array: ...

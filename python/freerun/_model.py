@@ -57,6 +57,11 @@ class Model(ABC):
         return self._output_ports.names
 
     @property
+    def _is_ready(self) -> bool:
+        """Whether it can run without a fit."""
+        return True
+
+    @property
     @abstractmethod
     def _input_ports(self) -> Ports: ...
 
@@ -110,7 +115,7 @@ class Model(ABC):
             A row for each sample and a column for each output; one dimension for one output, unless `y`
             came as a column. A run that diverges warns of the sample, and is NaN from there on.
         """
-        runs = [_shaped(self._checked_run(record, warmup, initial).outputs, record) for record in as_records(data)]
+        runs = [shaped(self._checked_run(record, warmup, initial).outputs, record) for record in as_records(data)]
         return runs[0] if isinstance(data, Data) else runs
 
     def predict(self, data: Records, *, horizon: int = 1) -> Any:
@@ -124,7 +129,7 @@ class Model(ABC):
                 raise FreerunError("A prediction needs measured outputs. Give the Data a y, or call simulate.")
             predicted = self._predictions(record, horizon)
             self._warn_of_divergence(record, next(map(int, np.flatnonzero(np.isnan(predicted).any(axis=1))), None))
-            runs.append(_shaped(predicted, record))
+            runs.append(shaped(predicted, record))
         return runs[0] if isinstance(data, Data) else runs
 
     def score(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Score:
@@ -176,16 +181,24 @@ class Model(ABC):
         """Writes the model as JSON, which `fr.load` reads back. An existing file is replaced atomically."""
         write_atomically(path, (self._to_json() + "\n").encode())
 
+    def _described(self) -> dict[str, Any]:
+        return {"family": self._family} | self._describe()
+
     def _to_json(self) -> str:
-        header = {"format": FORMAT, "version": VERSION, "freerun": _core.__version__, "family": self._family}
-        lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in (header | self._describe()).items())
+        header = {"format": FORMAT, "version": VERSION, "freerun": _core.__version__}
+        lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in (header | self._described()).items())
         return "{\n  " + ",\n  ".join(lines) + "\n}"
+
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        vars(model).update(vars(self))
+        return model
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_json, (self._to_json(),), {name: vars(self)[name] for name in self._pickled if name in vars(self)}
 
 
-def _shaped(outputs: Array, record: Data) -> Array:
+def shaped(outputs: Array, record: Data) -> Array:
     is_column = record.y is not None and record.y.shape[1:] == (1,)
     return outputs[:, 0] if outputs.shape[1] == 1 and not is_column else outputs
 
@@ -211,6 +224,10 @@ def _from_json(text: str | bytes) -> Model:
         raise FreerunError(
             f"It has format version {description.get('version')!r}, and this freerun reads {VERSION}. Upgrade freerun."
         )
+    return restored_model(description)
+
+
+def restored_model(description: dict[str, Any]) -> Model:
     if str(description.get("family")) not in Model._families:
         raise FreerunError(f"This freerun has no model family {description.get('family')!r}. Upgrade freerun.")
     try:

@@ -142,6 +142,19 @@ class Bench:
         best = self.descend([trial._replace(starts=starts) for starts in others], 8)[0]
         return self.descend([best], 30, 1e-5)[0] if best.cost < trial.cost else trial
 
+    def honest(self, trial: Trial) -> Trial:
+        """Without the credit for a lasting free oscillation, started far beyond anything that the input excites."""
+        poles = np.concatenate([np.roots(block.denominator) for block in trial.chain.filters.values()])
+        if trial.starts is None or np.abs(poles).max(initial=0) ** (max(map(len, self.records)) / 10) < 1 / math.e:
+            return trial
+        limits = (
+            3
+            + 3
+            * np.abs(self.signals(Trial(trial.chain))[len(trial.chain.blocks) :]).max(axis=1)[: trial.starts.shape[1]]
+        )
+        held = trial._replace(starts=np.clip(trial.starts, -limits, limits))
+        return held._replace(cost=self.cost(held)) if (np.abs(trial.starts) > limits).any() else trial
+
     def adopt(self, trials: Sequence[Trial], iterations: int, tolerance: float = 1e-4) -> list[Trial]:
         """The same for trials from other records, whose starts say nothing here."""
         return self.descend([Trial(trial.chain) for trial in trials], iterations, tolerance)

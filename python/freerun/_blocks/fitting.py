@@ -43,8 +43,8 @@ class Fitting:
         self.workshop, self.training = Workshop(threads), training
         self.latest: Trial | None = None
         """The best so far, should the fit be interrupted."""
-        self.whitened: Trial | None = None
-        """The best by whitened errors, if those were tried."""
+        self.whitened: list[Trial] = []
+        """The best by whitened errors and its runners-up, if those were tried."""
         u, y = training.signals[:, 1], training.measured[:, 0]
         y = np.clip(y, *np.nanpercentile(y, [3, 97])) if is_robust else y
         self.scales = Scales(float(u.mean()), float(u.std()), float(np.nanmean(y)), float(np.nanstd(y)) or 1.0)
@@ -86,7 +86,7 @@ class Fitting:
     def by_default_search(self) -> Trial:
         """Polished, on all the records."""
         bench = replace(self.bench.excerpt(_SAMPLES_IN_SEARCH), setup=_ROBUST if self.is_robust else HELD)
-        self.latest = plain = self.polished([self._searched(bench)])
+        self.latest = plain = self.polished(self._searched(bench)[:1])
         whole = self.final_bench(plain.chain)
         residuals = np.nan_to_num(whole.residuals(plain))
         if plain.cost < _NOISY or (memory := memory_of(residuals[:, None])) < _COLOURED or bench.samples < 1000:
@@ -95,7 +95,7 @@ class Fitting:
         bench = replace(bench, whitener=self._whitener(residuals), setup=HELD)
         self.linear = self._linear(bench.excerpt(_SAMPLES_IN_LINEAR_FIT))
         self.whitened = self._searched(bench)
-        rival = self.polished([self.whitened])
+        rival = self.polished(self.whitened[:1])
         chance = 2 * len(plain.chain.values) * memory / whole.samples
         return rival if rival.cost < plain.cost * (1 + chance) else plain
 
@@ -109,7 +109,8 @@ class Fitting:
         size = np.nanstd(np.concatenate([whitened(record.measured, whitener.tolist()) for record in self._records]))
         return tuple((whitener / size).tolist()) if size > 0 else (1.0,)
 
-    def _searched(self, bench: Bench) -> Trial:
+    def _searched(self, bench: Bench) -> list[Trial]:
+        """The best, and then some other minima, which still have the stand-in curves."""
         judge = Judge(bench, self.form.has_choices)
         search, curves = (
             Search(judge.bench, self.control, self.random),
@@ -124,7 +125,7 @@ class Fitting:
         if self.form.orders is None:
             self.latest = best = self._with_best_orders(best, judge, curves)
         self.latest = best = self._with_best_delay(best, judge.bench)
-        return best
+        return [best, *_distinct(search.found, rough.cost)[:3]]
 
     def layout(self, orders: Sequence[Order]) -> list[Order | Static]:
         """With straight curves: polynomials where those are stated, and otherwise a spline to stand in."""

@@ -20,14 +20,14 @@ from .._whitebox.engine import Setup
 from .._whitebox.task import Task
 from .bench import Bench, Trial
 from .chain import WIDEST, Chain
-from .curves import Shape, Spline, quadrature
+from .curves import Polynomial, Shape, Sigmoids, Spline, quadrature
 from .filters import Filter
 from .fitting import Fitting
 from .sizes import recurved
 
 _NODES = 7
 # A finer spline grows ripples, which the quadrature takes for scatter that the filter can use.
-_SPLINES = [Spline(knots) for knots in (4, 6, 8, 12)]
+_ANY_CURVE: list[Sequence[Shape]] = [Spline().options()[:4], Sigmoids().options()[:4], Polynomial().options()[1:4]]
 _SAMPLES_IN_CHOICE = 16_000
 _ITERATIONS = 40
 _HIGHEST_ORDER = 4
@@ -107,7 +107,10 @@ def _filter_step(model: Noisy, states: dict[str, Any], u: Any, floor: float) -> 
         updates[f"mean{a}"] = ahead[a] + links[a] * trust * error
         updates |= {f"doubt{a} {b}": _dot(rows[b], products[a]) - links[a] * trust * links[b] for b in range(a + 1)}
     size = np.sqrt(u.seen * np.log(variance / floor))
-    return updates, {"surprise": error * np.sqrt(trust), "size": size}
+    # These two add a constant to the cost. They give Gauss-Newton steps the half of the curvature that it would miss.
+    angle = np.log(variance)
+    turning = {"cosine": u.seen * np.cos(angle) / 2, "sine": u.seen * np.sin(angle) / 2}
+    return updates, {"surprise": error * np.sqrt(trust), "size": size} | turning
 
 
 class Likelihood:
@@ -140,15 +143,15 @@ class Likelihood:
         )
         records = []
         for record in self.bench.shifted(model.chain.delay):
-            seen, zeros = record.shares()[:, 0] > 0, np.zeros((len(record), 2))
+            seen, zeros = record.shares()[:, 0] > 0, np.zeros((len(record), 4))
             assert record.measured is not None
             records.append(
                 Experiment.of_inputs(
                     record.inputs[0], np.where(seen, record.measured[:, 0], 0), seen.astype(float), measured=zeros
                 )
             )
-        # A task's cost is in percent, and the mean over its two outputs.
-        return Task(equations._engine, records, np.full(2, 50.0), threads=self.bench.workshop.threads)
+        # A task's cost is in percent, and the mean over its four outputs.
+        return Task(equations._engine, records, np.full(4, 25.0), threads=self.bench.workshop.threads)
 
     def descend(self, model: Noisy, iterations: int) -> Noisy:
         task, count = self._task(model), len(model.values)
@@ -156,7 +159,7 @@ class Likelihood:
         starts = model.starts if is_known and model.starts is not None else np.zeros(len(task.unknowns) - count)
         start = task.point_at(np.r_[model.values, starts])[None]
         point, (cost,), work = task.problem(Setup(("zoh",) * 3)).descend(
-            start, ("forward", 1e-9), iterations, 0.02 / self.bench.samples
+            start, ("forward", 1e-9), iterations, 0.01 / self.bench.samples
         )
         self.bench.workshop.evaluations += work
         values = task.unknowns_at(point[None])[0]
@@ -170,17 +173,16 @@ class Likelihood:
 
 def by_likelihood(fitting: Fitting, trial: Trial) -> Noisy:
     """From an output-error fit, whose curve is blurred."""
-    trial = fitting.whitened._replace(cost=trial.cost) if fitting.whitened else trial
-    whole = fitting.final_bench(trial.chain)
+    whole = fitting.bench
     likelihood, ((place, stated),) = Likelihood(whole.excerpt(_SAMPLES_IN_CHOICE)), fitting.form.shapes.items()
-    z, share = whole.signals(trial)[place], math.sqrt(max(trial.cost, 1e-8) / 100)
+    share = math.sqrt(max(trial.cost, 1e-8) / 100)
 
     def descend(model: Noisy) -> Noisy:
         fitting.control.progress.show("Following the noise")
         return likelihood.descend(model, _ITERATIONS)
 
-    def longer(model: Noisy) -> Noisy:
-        while len(model.colour.bends) < _HIGHEST_ORDER:
+    def longer(model: Noisy, most: int = _HIGHEST_ORDER) -> Noisy:
+        while len(model.colour.bends) < most:
             rival = descend(model._replace(colour=replace(model.colour, bends=(*model.colour.bends, 0.0))))
             if not likelihood.prefers(rival, model):
                 break
@@ -196,19 +198,21 @@ def by_likelihood(fitting: Fitting, trial: Trial) -> Noisy:
             )
         )
 
-    # The output's error is put down to the noise, white or slow, and a little of it to the sensor.
-    white, slow = (
-        descend(Noisy(trial.chain, Filter(bends, (share * float(z.std()),)), math.log(share / 10)))
-        for bends in [(), (-1.5,)]
-    )
+    def first(chain: Chain, bends: tuple[float, ...]) -> Noisy:
+        """With the output's error put down to the noise, and a little of it to the sensor."""
+        size = share * float(whole.signals(Trial(chain))[place].std())
+        return descend(Noisy(chain, Filter(bends, (size,)), math.log(share / 10)))
+
+    # Output error tells the splits apart poorly under such noise, so its runners-up get a turn too.
+    chains = [each.chain for each in fitting.whitened or [trial]]
+    slow = min((longer(first(chain, (-1.5,)), 2) for chain in chains), key=lambda model: model.cost)
+    white = first(slow.chain, ())
     best = longer(slow) if likelihood.prefers(slow, white) else white
     # The bare curve is sharper than the blurred one, and may need to be larger.
-    ladder, idle = _SPLINES if stated is None or stated == Spline() else stated.options(), 0
-    for shape in (
-        shape for shape in ladder if len(ladder) > 1 and len(shape.names) >= len(trial.chain.curves[place].values)
-    ):
-        rival = with_curve(best, shape)
-        best, idle = (rival, 0) if likelihood.prefers(rival, best) else (best, idle + 1)
-        if idle == 2:
-            break
+    for ladder in _ANY_CURVE if stated is None else [_ANY_CURVE[0] if stated == Spline() else stated.options()]:
+        for shape in ladder if len(ladder) > 1 or best.chain.curves[place].shape != stated else ():
+            rival = with_curve(best, shape)
+            is_stated = stated is not None and shape is ladder[0]
+            best = rival if is_stated or likelihood.prefers(rival, best) else best
+    whole = fitting.final_bench(best.chain)
     return Likelihood(whole).descend(longer(best) if best.colour.bends else best, _ITERATIONS)

@@ -55,11 +55,13 @@ class Search:
         """A curve that starts straight is solved for in the first step, which is enough to rank the starts."""
         trials = self.short.descend(starts, 3)
         trials = self.short.descend(trials[: max(len(trials) // 4, 2 * _FINALISTS)], 12)
+        trials = sorted(map(self.short.honest, trials[: 3 * _FINALISTS]), key=lambda trial: trial.cost)
         distinct = [t for n, t in enumerate(trials) if n == 0 or t.cost > (1 + _SAME / 10) * trials[n - 1].cost]
         onward = self.bench.descend if self.bench is self.short else self.bench.adopt
         finalists = onward([t for t in distinct[:_FINALISTS] if t.cost < 30 * distinct[0].cost + EXACT], 25)
         if finalists and finalists[0].cost < (best.cost if best else np.inf):
             finalists[:1] = self.bench.descend(finalists[:1], 100, 1e-5, is_final=finalists[0].cost < 1e-4)
+        finalists = list(map(self.bench.honest, finalists))
         self.found = sorted([*self.found, *finalists], key=lambda trial: trial.cost)
         best = min([*finalists, *([best] if best else [])], key=lambda trial: trial.cost, default=trials[0])
         self._control.progress.show("Searching", best=best.cost)

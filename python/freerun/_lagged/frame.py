@@ -48,7 +48,7 @@ class Frame:
             raise ValueError("the channels do not match")
         if len(self.pasts) not in (0, len(self.outputs)):
             raise ValueError("the channels do not match")
-        if min(*self.spreads, 1 if self.dt is None else self.dt) <= 0:
+        if min(self.spreads) < 1e-150 or (self.dt is not None and self.dt <= 0):
             raise ValueError("the fit's settings are out of range")
 
 
@@ -65,6 +65,10 @@ class Framed(Model):
         if self._known_frame is None:
             raise self._unfitted()
         return self._known_frame
+
+    @property
+    def _is_ready(self) -> bool:
+        return self._known_frame is not None
 
     def _unfitted(self) -> FreerunError:
         return FreerunError(f"This {type(self).__name__} has not been fitted. Use the model that fit returns.")

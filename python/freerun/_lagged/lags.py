@@ -68,3 +68,7 @@ class Lags:
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def lags_of(each: Sequence[Sequence[int]], first: int = 0) -> tuple[Lag, ...]:
+    return tuple(Lag(first + channel, lag) for channel, lags in enumerate(each) for lag in lags)

@@ -41,11 +41,18 @@ class Training:
         for name in set(inputs) & set(outputs):
             raise FreerunError(f"{name!r} is both an input and an output. Rename one.")
         ports = Ports("input", inputs, foreign=outputs), Ports("output", outputs, foreign=inputs)
-        experiments, dt = [Experiment.of(record, *ports) for record in records], None
-        for experiment in experiments:
-            dt = discrete_interval(experiment, dt)
+        experiments = [Experiment.of(record, *ports) for record in records]
         if weights is not None:
             experiments = with_weights(experiments, records, ports[1], [weights] if isinstance(data, Data) else weights)
+        return cls.of_experiments(inputs, outputs, experiments)
+
+    @classmethod
+    def of_experiments(
+        cls, inputs: tuple[str, ...], outputs: tuple[str, ...], experiments: Sequence[Experiment]
+    ) -> Self:
+        dt = None
+        for experiment in experiments:
+            dt = discrete_interval(experiment, dt)
         return cls(inputs, outputs, experiments, dt)
 
     def __len__(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from .._arrays import Array
 from .._errors import FreerunError, whole_number
 from .._lagged import Lag, Lags, Training
+from .._lagged.lags import lags_of
 from .frols import MOST_TERMS
 from .own_terms import OwnTerms
 from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary, factors_in
@@ -81,10 +82,6 @@ class Candidates(NamedTuple):
     """For each term, how many noise variances the best of the candidates that it came with saves by chance."""
     noise: list[int]
     """The terms in past errors."""
-
-
-def lags_of(each: Sequence[Sequence[int]], first: int = 0) -> tuple[Lag, ...]:
-    return tuple(Lag(first + channel, lag) for channel, lags in enumerate(each) for lag in lags)
 
 
 def ladder(form: Form, training: Training, delays: Sequence[int], most_lags: int = _LAGS[-1]) -> list[Rung]:

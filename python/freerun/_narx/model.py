@@ -199,11 +199,6 @@ class PolynomialModel(Lagged):
         model._known_equation, model._known_frame, model._trade_off, model._ratios = equation, frame, (), ()
         return model
 
-    def __copy__(self) -> Self:
-        model = object.__new__(type(self))
-        vars(model).update(vars(self))
-        return model
-
     def _by_output(self, side: int) -> dict[str, Any]:
         each = {name: self._equation.sides(output)[side] for output, name in enumerate(self.outputs)}
         return each if len(each) > 1 else each[self.outputs[0]]

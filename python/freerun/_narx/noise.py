@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._lagged import Lags
-from .candidates import lags_of
+from .._lagged.lags import lags_of
 from .choice import Job
 from .equation import Equation
 from .frols import FROLS, forward_path

@@ -180,14 +180,27 @@ class StateSpace(Model):
 
     def states(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Any:
         """Every state and `hidden` signal in `simulate`'s free run, as a dict by name; for a list, a list of them."""
-        signals = [*self._spec.state_places, *self._spec.hidden]
-        engine, runs = Engine(self._spec.observing(signals)), []
+        runs = []
         for record in as_records(data):
-            experiment, values, _ = self._start(record, warmup, initial)
-            run = accurate_run(engine, experiment, self._setup, values)
-            self._warn_of_divergence(record, run.diverged_at)
-            runs.append(dict(zip(engine.spec.output_names, run.outputs.T, strict=True)))
+            signals, diverged_at = self._state_run(record, warmup, initial)
+            self._warn_of_divergence(record, diverged_at)
+            runs.append(signals)
         return runs[0] if isinstance(data, Data) else runs
+
+    def _state_run(
+        self, record: Data, warmup: int | None, initial: Mapping[str, float] | None
+    ) -> tuple[dict[str, Array], int | None]:
+        experiment, values, _ = self._start(record, warmup, initial)
+        run = accurate_run(self._observer, experiment, self._setup, values)
+        return dict(zip(self._observer.spec.output_names, run.outputs.T, strict=True)), run.diverged_at
+
+    @cached_property
+    def _observer(self) -> Engine:
+        return Engine(self._spec.observing([*self._spec.state_places, *self._spec.hidden]))
+
+    @property
+    def _is_ready(self) -> bool:
+        return all(name in self._values[0] for name in self._spec.free)
 
     def with_params(self, /, **values: ValueLike) -> Self:
         """A copy with other values for some parameters or initial states. A number fixes one; a range frees it."""

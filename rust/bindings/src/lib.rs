@@ -2,6 +2,7 @@
 
 mod narx;
 mod problem;
+mod process;
 mod search;
 mod system;
 mod workers;
@@ -24,6 +25,8 @@ mod _core {
     use crate::narx::{Forward, Library, Paths, Polynomial, Regression};
     #[pymodule_export]
     use crate::problem::{Problem, point_at, values_at};
+    #[pymodule_export]
+    use crate::process::Process;
     #[pymodule_export]
     use crate::search::{Run, Search};
     #[pymodule_export]

@@ -1,0 +1,52 @@
+"""The sets of lags that a fit chooses among."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from .._errors import FreerunError
+from .._lagged import Lag, Lags, Training
+from .._lagged.lags import LONGEST_LAG, lags_of
+from .._narx.delays import likely_delays
+
+MOST_LAGS = 300
+# How many lags of each output and input, and how far apart. The largest is that of Worden et al.
+_SHAPES = [(2, 2, 1), (4, 4, 1), (8, 8, 1), (4, 4, 3), (16, 15, 2), (6, 8, 6), (1, 8, 4), (0, 2, 2), (0, 8, 4)]
+_MOST_CHOSEN = 48
+
+
+@dataclass(frozen=True)
+class LagForm:
+    y_lags: Lags
+    u_lags: Lags
+    multiplier: int | None
+
+
+def lag_sets(form: LagForm, training: Training, instant: Collection[str], threads: int | None) -> list[tuple[Lag, ...]]:
+    """The inputs in `instant` are read at lag zero only, unless their lags are given by name."""
+    y_lags, u_lags = form.y_lags.each(training.outputs), form.u_lags.each(training.inputs)
+    delays = likely_delays(training, threads) if u_lags is None else []
+    found: list[tuple[Lag, ...]] = []
+    for outputs, inputs, step in _SHAPES:
+        own, step = form.multiplier or 1, form.multiplier or step
+        each = (
+            [[1 + step * n for n in range(outputs)]] * len(training.outputs)
+            if y_lags is None
+            else [[1 + own * (lag - 1) for lag in lags] for lags in y_lags]
+        )
+        if u_lags is None:
+            firsts = [delay - step * inputs // 2 if delay > step * inputs else 0 for delay in delays]
+            others = [[first + step * n for n in range(inputs + 1)] for first in firsts]
+        else:
+            others = [[own * lag for lag in lags] for lags in u_lags]
+        if not isinstance(form.u_lags.stated, dict):
+            others = [[0] if name in instant else lags for name, lags in zip(training.inputs, others, strict=True)]
+        lags = lags_of(each) + lags_of(others, len(training.outputs))
+        if lags and (
+            not found or (len(lags) <= _MOST_CHOSEN and 6 * max(lag for _, lag in lags) < max(training.lengths))
+        ):
+            found.append(lags)
+    if not found or len(found[0]) > MOST_LAGS or max(lag for _, lag in found[0]) > LONGEST_LAG:
+        raise FreerunError(
+            f"A GPNARX reads from 1 to {MOST_LAGS} lagged signals, up to {LONGEST_LAG} samples back. Change the lags."
+        )
+    return list(dict.fromkeys(found))

@@ -1,0 +1,303 @@
+"""`GreyBox`."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from .._arrays import Array
+from .._data import Data, Ports, Records, as_records
+from .._errors import FreerunError, unknown_name
+from .._gp import GPNARX, Bands
+from .._gp.bands import deviations
+from .._json import restored
+from .._lagged import Training
+from .._model import FreeRun, Model, restored_model, shaped
+from .._narx import NARX, Linear
+from .._search import Control, Options
+from .._settings import as_threads
+from .._text import aligned
+from .._training.experiment import Experiment
+from .._training.report import Report, heading
+from .._training.timing import discrete_interval
+from .correction import Correction, Trial, blended, corrected
+from .physics import Physics, output_limits, physics_of, state_names
+
+_MODES = ("auto", "residual", "feature")
+# The share of the held-out squared error that a black part must save. Picked from many, it saves some by luck.
+_LEAST_GAIN = 0.15
+
+
+@dataclass(frozen=True)
+class Findings:
+    dt: float | None
+    errors: tuple[float, ...]
+    """The size that 95 % of the white box's training errors stayed within."""
+    left: tuple[float, ...]
+    """The same for the held-out errors with the black part."""
+    report: Report | None
+
+
+class GreyBox(Model):
+    """A physical model, and a black box that learns what it misses.
+
+    The black part is trusted only as far as it helped on held-out blocks of the training data, and fades outside
+    the range of that data. The white box's output limits hold for the whole.
+
+    Args:
+        white: The physical model. If it has been fitted, it is not fitted again.
+        black: A `GPNARX`, `NARX` or `Linear`, with any lags or other settings. Left out, `GPNARX()`.
+        mode: The black box reads the inputs, its own past, and the white box's outputs and states. With
+            "residual" it learns the white box's error, and with "feature" the output itself. "auto" blends
+            the two, and leaves the black part out if neither helps.
+        states: Which of the white box's states and hidden signals are features: a list, True for all, or False.
+    """
+
+    _family = "grey_box"
+    _findings: Findings | None = None
+    _corrections: tuple[Correction, ...] = ()
+
+    def __init__(
+        self,
+        white: Model,
+        black: GPNARX | NARX | Linear | None = None,
+        mode: Literal["auto", "residual", "feature"] = "auto",
+        *,
+        states: Sequence[str] | bool = True,
+    ) -> None:
+        if not isinstance(white, Model) or isinstance(white, GreyBox):
+            raise FreerunError(f"white must be a model such as an fr.ODE, not {white!r}.")
+        if not isinstance(black, GPNARX | NARX | Linear | None):
+            raise FreerunError(f"black must be an fr.GPNARX, fr.NARX or fr.Linear, not {black!r}.")
+        if mode not in _MODES:
+            raise unknown_name("mode", mode, _MODES)
+        self._white, self._black, self._mode = white, black or GPNARX(), mode
+        self._states = state_names(white, [states] if isinstance(states, str) else states)
+
+    @property
+    def white(self) -> Any:
+        return self._white
+
+    @property
+    def black(self) -> Any:
+        """The fitted black part with the larger share, or None if it was left out."""
+        return self._corrections[0].black if self._corrections else None if self._findings else self._black
+
+    @property
+    def mode(self) -> str:
+        """After a fit, "residual" or "feature", or "white" if the black part was left out."""
+        return self._corrections[0].mode if self._corrections else "white" if self._findings else self._mode
+
+    @property
+    def params(self) -> dict[str, float]:
+        """The white box's."""
+        return self.white.params
+
+    @property
+    def report(self) -> Report | None:
+        return self._findings.report if self._findings else None
+
+    @property
+    def _input_ports(self) -> Ports:
+        return self._white._input_ports
+
+    @property
+    def _output_ports(self) -> Ports:
+        return self._white._output_ports
+
+    @property
+    def _dt(self) -> float | None:
+        return self._fitted.dt or self._white._dt
+
+    @property
+    def _fitted(self) -> Findings:
+        if self._findings is None:
+            raise FreerunError("This GreyBox has not been fitted. Use the model that fit returns.")
+        return self._findings
+
+    def fit(
+        self,
+        data: Records,
+        *,
+        seed: int | None = None,
+        method: Any = None,
+        polish: bool = True,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """A new model. `method` and `polish` are for the black part, and `seed` for a white box that needs a fit.
+
+        Raises:
+            Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
+        """
+        if method is not None and isinstance(self._black, GPNARX):
+            raise FreerunError(f"A GPNARX is fitted by its likelihood, and takes no method such as {method!r}.")
+        records, model = as_records(data), copy.copy(self)
+        if any(record.y is None for record in records):
+            raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
+        with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
+            options = {"seed": control.seed, "threads": as_threads(threads), "progress": progress}
+            if not self._white._is_ready:
+                model._white = self.white.fit(records, **options)
+            model._fit_black(records, options | {"method": method, "polish": polish}, control)
+        return control.delivered(model)
+
+    def _fit_black(self, records: list[Data], options: dict[str, Any], control: Control) -> None:
+        runs = [physics_of(self._white, record, self._states, None, None, True) for record in records]
+        for place, physics in enumerate(runs):
+            if (sample := physics.run.diverged_at) is not None:
+                raise FreerunError(
+                    f"The white box diverges at sample {sample} of record {place}. Fit it to these records first."
+                )
+        ports = self._input_ports, self._output_ports
+        training = Training.of_experiments(
+            self.inputs, self.outputs, [Experiment.of(record, *ports) for record in records]
+        )
+        residuals = training.measured - np.concatenate([physics.run.outputs for physics in runs])
+        trials, errors = list[Trial](), np.nanquantile(np.abs(residuals), 0.95, axis=0)
+        for mode in _MODES[1:] if self._mode == "auto" else [self._mode]:
+            if (np.nanvar(residuals, axis=0) > 1e-14 * training.variances).all() and not control.is_interrupted:
+                trials += filter(None, [corrected(self._black, runs, self.outputs, mode, options, control)])
+        kept, gain, left = blended(trials) if trials else ([], 0.0, errors)
+        if self._mode != "auto" and not (kept and options["polish"]):
+            kept = [trial.correction for trial in trials]
+        self._corrections = tuple(kept if gain > _LEAST_GAIN or self._mode != "auto" else ())
+        self._findings = Findings(training.dt, tuple(errors.tolist()), tuple(left.tolist()), None)
+
+        run = np.concatenate(
+            [self._corrected(record, physics, None).outputs for record, physics in zip(records, runs, strict=True)]
+        )
+        how = f"the black part saved {100 * gain:.0f} % of the squared error on held-out blocks"
+        notes = ["The black part did not help enough on held-out blocks, and was left out."] * (not self._corrections)
+        report = training.report(run, training.after(0)[:, None], control.seed, "squares", how, notes)
+        self._findings = replace(self._findings, report=report)
+
+    def bands(
+        self,
+        data: Records,
+        *,
+        level: float = 0.95,
+        horizon: int | None = None,
+        warmup: int | None = None,
+        seed: int = 0,
+    ) -> Any:
+        """As for a `GPNARX`. With another black part or none, they are of the size of the held-out errors."""
+        if horizon not in (None, 1):
+            raise FreerunError(f"Bands are for the free run, or for horizon=1, not {horizon!r}.")
+        found, reach = [], deviations(level)
+        plain = np.array(self._fitted.errors) / deviations(0.95)
+        for record in as_records(data):
+            physics = self._physics(record, 0 if horizon else warmup, None, bool(horizon))
+            mean = self._predictions(record, 1) if horizon else self._corrected(record, physics, warmup).outputs
+            spread = plain
+            for correction in self._corrections[:1]:
+                own, weights = correction.record(physics, record.periodic)
+                spread = np.array(self._fitted.left) / deviations(0.95)
+                if isinstance(correction.black, GPNARX):
+                    spread = correction.black._mean_and_spread(
+                        own, horizon, self._warmup(record, physics, warmup), seed
+                    )[1]
+                spread = np.maximum(spread, 2 * (1 - weights) * plain)
+            found.append(
+                Bands(*(shaped(self._limited(mean + side * reach * spread, side), record) for side in (-1, 0, 1)))
+            )
+        return found[0] if isinstance(data, Data) else found
+
+    def with_params(self, /, **values: Any) -> Self:
+        """A copy with other values in the white box, and the same black part."""
+        model = copy.copy(self)
+        model._white = self.white.with_params(**values)
+        model._findings = self._findings and replace(self._findings, report=None)
+        return model
+
+    def __str__(self) -> str:
+        if self._findings is None:
+            return f"GreyBox, not yet fitted, on\n{self._white}"
+        facts = self.report.scores() + self.report.facts() if self.report else []
+        parts = [f"\nWhite part: {self._white}"]
+        parts += [
+            f"\nBlack part, {each.trust.share:.0%} in {each.mode} form: {each.black}" for each in self._corrections
+        ]
+        return "\n".join([heading("GreyBox", self.inputs, self.outputs, self.report), "", *aligned(facts), *parts])
+
+    __repr__ = __str__
+
+    def _physics(
+        self, record: Data, warmup: int | None, initial: Mapping[str, float] | None, is_measured: bool = False
+    ) -> Physics:
+        dt = self._fitted.dt
+        if self._corrections:
+            discrete_interval(Experiment.of(record, self._input_ports, None), dt)
+        states = self._states if self._corrections else []
+        return physics_of(
+            self._white, record, states, warmup, initial, is_measured or (warmup != 0 and record.y is not None)
+        )
+
+    def _warmup(self, record: Data, physics: Physics, warmup: int | None) -> int:
+        if warmup is not None or not self._corrections or record.y is None:
+            return physics.run.warmup
+        return min(max(physics.run.warmup, *(each.black.longest_lag for each in self._corrections)), len(record))
+
+    def _limited(self, outputs: Array, side: int = 0) -> Array:
+        """A band may pass a limit by a little, as a noisy measurement does."""
+        lows, highs = output_limits(self._white)
+        return np.clip(
+            outputs,
+            lows - (side < 0) * np.array(self._fitted.errors),
+            highs + (side > 0) * np.array(self._fitted.errors),
+        )
+
+    def _corrected(self, record: Data, physics: Physics, warmup: int | None) -> FreeRun:
+        if not self._corrections:
+            return physics.run
+        outputs, warmup = physics.run.outputs, self._warmup(record, physics, warmup)
+        for correction in self._corrections:
+            own, weights = correction.record(physics, record.periodic)
+            run = correction.black._free_run(own, warmup, None).outputs
+            outputs = outputs + correction.trust.share * weights * correction.change(physics, run)
+        return FreeRun(self._limited(outputs), physics.run.diverged_at, warmup)
+
+    def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
+        return self._corrected(record, self._physics(record, warmup, initial), warmup)
+
+    def _predictions(self, record: Data, horizon: int) -> Array:
+        physics = self._physics(record, 0, None, True)
+        if not self._corrections:
+            return self._white._predictions(record, horizon)
+        correction = self._corrections[0]
+        own, weights = correction.record(physics, record.periodic)
+        return self._limited(
+            physics.run.outputs + weights * correction.change(physics, correction.black._predictions(own, horizon))
+        )
+
+    def _describe(self) -> dict[str, Any]:
+        form = {
+            "white": self._white._described(),
+            "black": self._black._described(),
+            "mode": self._mode,
+            "states": self._states,
+        }
+        return form | {
+            "fit": self._findings and asdict(self._findings),
+            "corrections": [each.describe() for each in self._corrections],
+        }
+
+    @classmethod
+    def _restore(cls, description: dict[str, Any]) -> Self:
+        white, black = (restored_model(description[part]) for part in ("white", "black"))
+        model = cls(white, black, description["mode"], states=restored(list[str], description["states"]))  # type: ignore[arg-type]
+        if description["fit"] is not None:
+            model._findings = restored(Findings, description["fit"])
+            model._corrections = tuple(map(Correction.restore, description["corrections"]))
+            known = {
+                *white.inputs,
+                *(f"white {name}" for name in white.outputs),
+                *(f"state {n}" for n in model._states),
+            }
+            blacks = [each.black for each in model._corrections]
+            counts = {len(model._findings.errors), len(model._findings.left), *(len(each.outputs) for each in blacks)}
+            if counts != {len(white.outputs)} or not all(each.inputs and set(each.inputs) <= known for each in blacks):
+                raise ValueError("the black part does not match the white")
+        return model

@@ -1,0 +1,86 @@
+"""What a grey box takes from its white box."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Array
+from .._data import Data
+from .._errors import unknown_name
+from .._model import FreeRun, Model
+from .._training.experiment import Experiment
+from .._whitebox.model import StateSpace
+
+
+class Physics(NamedTuple):
+    run: FreeRun
+    inputs: dict[str, Array]
+    features: dict[str, Array]
+    """The white box's outputs, and then any states."""
+    residuals: Array | None
+    """What was measured, less the run."""
+
+
+def state_names(white: Model, wanted: Sequence[str] | bool) -> list[str]:
+    """With True, every state and hidden signal that is not an output already."""
+    spec = white._spec if isinstance(white, StateSpace) else None
+    known = [*spec.states, *(name for name, _ in spec.hidden)] if spec else []
+    if isinstance(wanted, bool):
+        shown = (
+            {spec.nodes[place][1] for _, place in spec.outputs if spec.nodes[place][0] == "state"} if spec else set()
+        )
+        return [name for name in known if name not in shown] * wanted
+    for name in set(wanted) - set(known):
+        raise unknown_name("state", name, known)
+    return list(wanted)
+
+
+def physics_of(
+    white: Model,
+    record: Data,
+    states: Sequence[str],
+    warmup: int | None,
+    initial: Mapping[str, float] | None,
+    is_measured: bool,
+) -> Physics:
+    run = white._free_run(record, warmup, initial)
+    experiment = Experiment.of(record, white._input_ports, white._output_ports if is_measured else None)
+    features = {f"white {name}": values for name, values in zip(white.outputs, run.outputs.T, strict=True)}
+    if states and isinstance(white, StateSpace):
+        found = white._state_run(record, warmup, initial)[0]
+        features |= {f"state {name}": found[name] for name in states}
+    residuals = None if experiment.measured is None else experiment.measured - run.outputs
+    return Physics(run, dict(zip(white.inputs, experiment.inputs, strict=True)), features, residuals)
+
+
+def output_limits(white: Model) -> Array:
+    """The least and the greatest that each output can be, by row: from the states' limits, through its formula."""
+    if not isinstance(white, StateSpace):
+        return np.tile([[-math.inf], [math.inf]], len(white.outputs))
+    spec, ranges, anything = white._spec, list[tuple[float, float]](), (-math.inf, math.inf)
+    for kind, detail in spec.nodes:
+        if kind == "number" or (kind == "param" and detail in white.params and detail not in spec.local):
+            value = detail if kind == "number" else white.params[detail]
+            ranges.append((value, value))
+        elif kind in _ENDS:
+            with np.errstate(invalid="ignore"):
+                corners = _ENDS[kind](*np.meshgrid(*(ranges[place] for place in detail)))
+            ranges.append(anything if np.isnan(corners).any() else (float(corners.min()), float(corners.max())))
+        else:
+            ranges.append(spec.limits.get(detail, anything) if kind == "state" else anything)
+    return np.array([ranges[place] for _, place in spec.outputs]).T
+
+
+# The operations whose extremes lie at the ends of their arguments' ranges.
+_ENDS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "min": np.minimum,
+    "max": np.maximum,
+    "tanh": np.tanh,
+    "sqrt": np.sqrt,
+}

@@ -1,0 +1,195 @@
+//! A Gaussian process's mean as a kernel expansion, and free runs on it.
+//!
+//! Its thousands of terms do not unroll into one step's graph. The points lie across the lanes instead, so each
+//! sample is one step of a small kernel, whose outputs are then added up.
+
+use freerun_kernel::vectors::dot;
+use freerun_kernel::{Backend, Batch, Expr, Kernel, Op, Recurrence, Shape, Step, Trace};
+use freerun_search::Stopped;
+use strum::EnumString;
+
+use crate::cancel::Cancel;
+use crate::narx::Lag;
+use crate::parallel::in_parallel;
+
+/// Several points in a lane spread the cost of calling the kernel.
+const POINTS_IN_LANE: usize = 8;
+const STARTS_IN_TASK: usize = 256;
+
+/// How a point's effect falls with distance.
+#[derive(Clone, Copy, Debug, EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Profile {
+    Rbf,
+    Matern32,
+    Matern52,
+}
+
+impl Profile {
+    fn at(self, squared_distance: Expr<'_>) -> Expr<'_> {
+        let reach = |factor: f64| (squared_distance.with(Op::Max, 0.0) * factor).then(Op::Sqrt);
+        match self {
+            Self::Rbf => (squared_distance * -0.5).then(Op::Exp),
+            Self::Matern32 => (reach(3.0) + 1.0) * (-reach(3.0)).then(Op::Exp),
+            Self::Matern52 => (reach(5.0) * (reach(5.0) * (1.0 / 3.0) + 1.0) + 1.0) * (-reach(5.0)).then(Op::Exp),
+        }
+    }
+}
+
+/// A weighted sum of one profile around some points, which is added to one output.
+pub struct Expansion {
+    output: usize,
+    lengths: Vec<f64>,
+    kernel: Kernel,
+    points: Batch,
+}
+
+impl Expansion {
+    /// `points` are end to end, with a coordinate for each of `lengths`.
+    pub fn new(
+        output: usize,
+        profile: Profile,
+        lengths: Vec<f64>,
+        points: &[f64],
+        weights: &[f64],
+        backend: Backend,
+    ) -> Self {
+        let size = lengths.len() + 2;
+        let shape = Shape { parameters: POINTS_IN_LANE * size, states: 0, inputs: lengths.len() + 1 };
+        let recurrence = Recurrence::new(shape, |v| {
+            let terms = v.parameters.chunks(size).map(|point| {
+                let products = point[2..].iter().zip(&v.inputs[1..]);
+                point[0] * profile.at(products.fold(point[1] + v.inputs[0], |sum, (&a, &b)| sum + a * b))
+            });
+            Step { next: Vec::new(), outputs: terms.reduce(|a, b| a + b).into_iter().collect() }
+        });
+        let kernel = Kernel::new(&recurrence, backend);
+        let mut batch = kernel.batch(weights.len().div_ceil(POINTS_IN_LANE));
+        for (place, (point, &weight)) in points.chunks(lengths.len()).zip(weights).enumerate() {
+            let scaled: Vec<_> = point.iter().zip(&lengths).map(|(value, length)| value / length).collect();
+            let values = [weight, dot(&scaled, &scaled)].into_iter().chain(scaled.iter().map(|value| -2.0 * value));
+            let (lane, first) = (place / POINTS_IN_LANE, place % POINTS_IN_LANE * size);
+            values.enumerate().for_each(|(index, value)| batch.set(lane, first + index, value));
+        }
+        Self { output, lengths, kernel, points: batch }
+    }
+}
+
+/// Each output as a linear function of some lags, plus expansions in them.
+pub struct Process {
+    pub lags: Vec<Lag>,
+    /// For each output: a constant, and then a slope for each lag.
+    pub linear: Vec<Vec<f64>>,
+    pub expansions: Vec<Expansion>,
+    /// In a row of signals: the outputs, then the inputs.
+    pub row_size: usize,
+}
+
+/// One thread's working memory.
+struct Runner<'a> {
+    process: &'a Process,
+    batches: Vec<Batch>,
+    trace: Trace,
+    lagged: Vec<f64>,
+    scaled: Vec<f64>,
+}
+
+impl Runner<'_> {
+    fn step(&mut self, signals: &[f64], row: usize, outputs: &mut [f64]) {
+        let Process { lags, linear, expansions, row_size } = self.process;
+        self.lagged.clear();
+        self.lagged.extend(lags.iter().map(|lag| signals[(row - lag.lag) * row_size + lag.signal]));
+        outputs
+            .iter_mut()
+            .zip(linear)
+            .for_each(|(output, linear)| *output = linear[0] + dot(&linear[1..], &self.lagged));
+        for (expansion, batch) in expansions.iter().zip(&mut self.batches) {
+            self.scaled.truncate(1);
+            self.scaled.extend(self.lagged.iter().zip(&expansion.lengths).map(|(value, length)| value / length));
+            self.scaled[0] = dot(&self.scaled[1..], &self.scaled[1..]);
+            expansion.kernel.run(batch, &self.scaled, 1, &mut self.trace);
+            outputs[expansion.output] += (0..batch.lanes()).map(|lane| self.trace.series(lane, 0)(0)).sum::<f64>();
+        }
+    }
+
+    /// Goes through the rows after the lead, and writes each output that is not fed into `signals`.
+    fn run(
+        &mut self,
+        signals: &mut [f64],
+        is_fed: &[bool],
+        noise: &[f64],
+        cancel: &Cancel,
+    ) -> Result<Vec<f64>, Stopped> {
+        let (lead, count, size) = (self.process.lead(), self.process.linear.len(), self.process.row_size);
+        let mut found = vec![0.0; (signals.len() / size - lead) * count];
+        for (step, outputs) in found.chunks_mut(count).enumerate() {
+            cancel.check()?;
+            self.step(signals, lead + step, outputs);
+            for (output, value) in outputs.iter_mut().enumerate() {
+                *value += noise.get(step * count + output).unwrap_or(&0.0);
+                if is_fed.get((lead + step) * count + output) != Some(&true) {
+                    signals[(lead + step) * size + output] = *value;
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Process {
+    pub fn lead(&self) -> usize {
+        self.lags.iter().map(|lag| lag.lag).max().unwrap_or(0)
+    }
+
+    /// About how many operations a sample takes.
+    pub fn operations(&self) -> usize {
+        self.expansions.iter().map(|each| each.points.lanes() * POINTS_IN_LANE * (30 + self.lags.len())).sum::<usize>()
+            + 100
+    }
+
+    fn runner(&self) -> Runner<'_> {
+        let batches = self.expansions.iter().map(|expansion| expansion.points.clone()).collect();
+        Runner { process: self, batches, trace: Trace::default(), lagged: Vec::new(), scaled: vec![0.0] }
+    }
+
+    /// The outputs after the lead, row after row, for each of some sequences of noise that is added to them.
+    pub fn simulate(
+        &self,
+        signals: &[f64],
+        is_fed: &[bool],
+        noises: &[&[f64]],
+        cancel: &Cancel,
+    ) -> Result<Vec<f64>, Stopped> {
+        let runs =
+            in_parallel(noises.len(), |run| self.runner().run(&mut signals.to_vec(), is_fed, noises[run], cancel));
+        Ok(runs.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// The same with no noise, and each row running free from `horizon` rows before it.
+    pub fn predict(
+        &self,
+        signals: &[f64],
+        is_fed: &[bool],
+        horizon: usize,
+        cancel: &Cancel,
+    ) -> Result<Vec<f64>, Stopped> {
+        let (lead, size, mut filled) = (self.lead(), self.row_size, signals.to_vec());
+        let one_step = self.runner().run(&mut filled, is_fed, &[], cancel)?;
+        let (rows, count) = (signals.len() / size, self.linear.len());
+        if horizon == 1 {
+            return Ok(one_step);
+        }
+        let starts: Vec<_> = (lead..=rows.saturating_sub(horizon).max(lead)).collect();
+        let tasks: Vec<_> = starts.chunks(STARTS_IN_TASK).collect();
+        let found = in_parallel(tasks.len(), |task| {
+            let (mut runner, mut found) = (self.runner(), Vec::new());
+            for &start in tasks[task] {
+                let mut window = filled[(start - lead) * size..rows.min(start + horizon) * size].to_vec();
+                let run = runner.run(&mut window, &[], &[], cancel)?;
+                found.extend(&run[if start == lead { 0 } else { run.len() - count }..]);
+            }
+            Ok(found)
+        });
+        Ok(found.into_iter().collect::<Result<Vec<Vec<f64>>, _>>()?.concat())
+    }
+}
