@@ -118,7 +118,9 @@ def places_in(tree):
 
 @pytest.mark.filterwarnings("ignore::freerun.FreerunWarning")
 @pytest.mark.parametrize(
-    "fitted", ["ode", "narx", "linear", "wiener", "hammerstein", "hammerstein_wiener"], indirect=True
+    "fitted",
+    ["ode", "narx", "linear", "wiener", "hammerstein", "hammerstein_wiener", "gpnarx", "grey_box"],
+    indirect=True,
 )
 @pytest.mark.parametrize("junk", [None, -1, 1e-300, 10**30, "text", [], [7], {}])
 def test_no_altered_value_gets_past_as_a_crash(fitted, junk, tmp_path):

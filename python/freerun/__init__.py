@@ -1,6 +1,7 @@
 """Nonlinear system identification, with every model judged by how well it simulates."""
 
 from . import catalog, datasets, narx, optimizers, signals
+from ._bands import Bands
 from ._blocks import (
     Curve,
     Hammerstein,
@@ -18,7 +19,7 @@ from ._core import __version__
 from ._data import Data
 from ._errors import FreerunError, FreerunWarning, Interrupted
 from ._excitation import ExcitationStudy, excitation_study
-from ._gp import GPNARX, Bands
+from ._gp import GPNARX
 from ._greybox import GreyBox
 from ._model import Model, load
 from ._narx import NARX, Linear

@@ -2,10 +2,9 @@
 
 `regressor` is scikit-learn's, with the faster likelihood of `kernels`. `selection` fits one for each set of lags, and
 runs it on held-out blocks through the `inducing` points. The fits that do best become the `member`s whose runs
-`model` averages, and `bands` says how far off those may be.
+`model` averages, and `calibration` says how far off those may be.
 """
 
-from .bands import Bands
 from .model import GPNARX
 
-__all__ = ["GPNARX", "Bands"]
+__all__ = ["GPNARX"]

@@ -1,6 +1,6 @@
 """The sets of lags that a fit chooses among."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .._errors import FreerunError
@@ -21,12 +21,15 @@ class LagForm:
     multiplier: int | None
 
 
-def lag_sets(form: LagForm, training: Training, instant: Collection[str], threads: int | None) -> list[tuple[Lag, ...]]:
-    """The inputs in `instant` are read at lag zero only, unless their lags are given by name."""
+def lag_sets(
+    form: LagForm, training: Training, fixed: Mapping[str, list[int]], threads: int | None
+) -> list[tuple[Lag, ...]]:
+    """The inputs in `fixed` are read at those lags, unless theirs are given by name."""
     y_lags, u_lags = form.y_lags.each(training.outputs), form.u_lags.each(training.inputs)
     delays = likely_delays(training, threads) if u_lags is None else []
     found: list[tuple[Lag, ...]] = []
-    for outputs, inputs, step in _SHAPES:
+    # A delay is judged by a linear model, which an even function hides it from.
+    for (outputs, inputs, step), is_delayed in [*((shape, True) for shape in _SHAPES), ((8, 8, 1), False)]:
         own, step = form.multiplier or 1, form.multiplier or step
         each = (
             [[1 + step * n for n in range(outputs)]] * len(training.outputs)
@@ -34,12 +37,12 @@ def lag_sets(form: LagForm, training: Training, instant: Collection[str], thread
             else [[1 + own * (lag - 1) for lag in lags] for lags in y_lags]
         )
         if u_lags is None:
-            firsts = [delay - step * inputs // 2 if delay > step * inputs else 0 for delay in delays]
+            firsts = [delay - step * inputs // 2 if is_delayed and delay > step * inputs else 0 for delay in delays]
             others = [[first + step * n for n in range(inputs + 1)] for first in firsts]
         else:
             others = [[own * lag for lag in lags] for lags in u_lags]
         if not isinstance(form.u_lags.stated, dict):
-            others = [[0] if name in instant else lags for name, lags in zip(training.inputs, others, strict=True)]
+            others = [fixed.get(name, lags) for name, lags in zip(training.inputs, others, strict=True)]
         lags = lags_of(each) + lags_of(others, len(training.outputs))
         if lags and (
             not found or (len(lags) <= _MOST_CHOSEN and 6 * max(lag for _, lag in lags) < max(training.lengths))

@@ -59,6 +59,11 @@ class Posterior:
         matrix.flat[:: len(matrix) + 1] += max(self.kernel.noise / self.crowding, 1e-14 * matrix.diagonal().max())
         return np.asarray(np.linalg.cholesky(matrix), float)
 
+    @property
+    def leverage(self) -> float:
+        """The fit's degrees of freedom, as a share of its samples."""
+        return float(np.mean(self.doubts(self.points) ** 2) / self.kernel.noise)
+
     def doubts(self, points: Array) -> Array:
         """The standard deviation of the function at each point, without the noise."""
         from scipy.linalg import solve_triangular
@@ -163,3 +168,7 @@ class Member:
         if len(posteriors) != outputs:
             raise ValueError("the processes do not match the outputs")
         return cls(lags, tuple(posteriors), restored(float, saved["share"]))
+
+
+def averaged(members: Sequence[Member], signals: Array, is_fed: Mask, lead: int, horizon: int = 1) -> Array:
+    return sum((member.share * member.run(signals, is_fed, lead, horizon) for member in members), np.zeros(1))

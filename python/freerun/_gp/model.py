@@ -1,34 +1,29 @@
 """`GPNARX`."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from .._arrays import Array, Mask
+from .._bands import Bands, deviations
 from .._data import Data, Records, as_records
 from .._errors import FreerunError, positive_number, unknown_name, whole_number
 from .._json import restored
 from .._lagged import Frame, Lagged, Lags, LagsLike, Training
 from .._model import shaped
-from .._narx import Linear
 from .._search import Control, Options
 from .._settings import as_threads
 from .._text import aligned
 from .._training.report import heading
-from .._training.robust import robust_spread
-from .bands import Bands, deviations, sampled_spread
+from .calibration import calibrated, sampled_spread
 from .kernels import Kernel, parts_of
 from .lag_sets import LagForm, lag_sets
-from .member import Member
+from .member import Member, averaged
 from .selection import Selection
-
-_LONGEST_CALIBRATION = 3000
-_WILD = 8
-# The blocks that chose the fits flatter them a little.
-_MARGIN = 1.1
+from .wild import without_wild
 
 
 @dataclass(frozen=True)
@@ -141,8 +136,8 @@ class GPNARX(Lagged):
             raise unknown_name("loss", loss, ["squares", "huber"])
         with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
             fitted = self._fit(
-                _without_wild(data) if loss == "huber" else Training.of(data),
-                (),
+                without_wild(data) if loss == "huber" else Training.of(data),
+                {},
                 polish,
                 loss,
                 as_threads(threads),
@@ -153,7 +148,7 @@ class GPNARX(Lagged):
     def _fit(
         self,
         training: Training,
-        instant: Collection[str],
+        fixed: Mapping[str, list[int]],
         polish: bool,
         loss: str,
         threads: int | None,
@@ -163,7 +158,7 @@ class GPNARX(Lagged):
 
         from . import regressor  # noqa: F401  (its libraries must be loaded before their threads can be limited)
 
-        sets = lag_sets(self._form, training, instant, threads)
+        sets = lag_sets(self._form, training, fixed, threads)
         lead = max(lag for lags in sets for _, lag in lags)
         training = training.longer_than(lead)
         centres, spreads = training.signals.mean(axis=0), training.signals.std(axis=0)
@@ -183,7 +178,7 @@ class GPNARX(Lagged):
             model._members = tuple(selection.member(*pick) for pick in picks)
             held_out = sum((share * candidate.held_out for candidate, share in picks), np.zeros(1))
             model._held_out = training, held_out * spreads[:count] + centres[:count]
-            run, noise, widening = _calibrated(model._members, selection, held_out)
+            run, noise, widening = calibrated(model._members, selection, held_out)
         model._scaling = Scaling(*(tuple(values.tolist()) for values in (centres, spreads, noise, widening)))
         how = (
             f"{len(selection.candidates)} fits were compared by free run on held-out blocks"
@@ -307,7 +302,7 @@ class GPNARX(Lagged):
     def _run_ahead(self, outputs: Array, inputs: Array, is_fed: Mask, horizon: int) -> Array:
         count = outputs.shape[1]
         with np.errstate(all="ignore"):
-            run = _averaged(self._fits, self._standardised(outputs, inputs), is_fed, self.longest_lag, horizon)
+            run = averaged(self._fits, self._standardised(outputs, inputs), is_fed, self.longest_lag, horizon)
             return run * self._scaling.spreads[:count] + self._scaling.centres[:count]
 
     def _describe(self) -> dict[str, Any]:
@@ -340,39 +335,3 @@ class GPNARX(Lagged):
             ):
                 raise ValueError("the scaling does not match the channels")
         return model
-
-
-def _averaged(members: Sequence[Member], signals: Array, is_fed: Mask, lead: int, horizon: int = 1) -> Array:
-    return sum((member.share * member.run(signals, is_fed, lead, horizon) for member in members), np.zeros(1))
-
-
-def _calibrated(members: Sequence[Member], selection: Selection, held_out: Array) -> tuple[Array, Array, Array]:
-    """The free run through the records, the one-step noise, and the widening that the held-out errors call for."""
-    training, lead, count = selection.training, selection.lead, held_out.shape[1]
-    runs, steps = training.split(selection.signals.copy()), training.split(selection.signals[:, :count].copy())
-    for run, step, shares in zip(runs, steps, training.split(training.shares), strict=True):
-        step[lead:] = _averaged(members, run, shares > 0, lead)
-        run[lead:, :count] = np.nan_to_num(_averaged(members, run, np.zeros(shares.shape, bool), lead), nan=1e3).clip(
-            -1e3, 1e3
-        )
-    errors = (np.concatenate(steps) - selection.targets)[training.after(lead)]
-    noise = np.sqrt(np.nanmean(errors**2, axis=0)) + 1e-12
-
-    sample = max(runs, key=len)[:_LONGEST_CALIBRATION]
-    spread = sampled_spread(members, sample, np.zeros((len(sample), count), bool), lead, noise, 0)
-    misses = np.nan_to_num(np.nanquantile(np.abs(held_out - selection.targets), 0.95, axis=0), nan=2.0)
-    return np.concatenate(runs)[:, :count], noise, _MARGIN * misses / (deviations(0.95) * np.median(spread, axis=0))
-
-
-def _without_wild(data: Records) -> Training:
-    """With no weight on the samples that a robust linear model misses by far."""
-    linear, training = Linear().fit(data, loss="huber", progress=False), Training.of(data)
-    records = [
-        Data(dict(zip(training.inputs, e.inputs, strict=True)) or None, t=np.arange(len(e)) * (training.dt or 1.0))
-        for e in training.experiments
-    ]
-    errors = np.concatenate([run.reshape(len(run), -1) for run in linear.simulate(records)]) - training.measured
-    squares = np.nan_to_num(errors / robust_spread(errors)) ** 2
-    # A wrong model misses whole stretches. A wild sample has neighbours that fit.
-    beside = np.minimum(np.roll(squares, 3, axis=0), np.roll(squares, -3, axis=0))
-    return training.reweighted(np.where((squares > _WILD**2) & (beside < 0.05 * squares), 0.0, 1.0))

@@ -12,6 +12,7 @@ from .kernels import Kernel
 
 # In standard deviations of the signals, and of the logarithm. With more lags, each needs a longer scale.
 _USUAL_LENGTH, _LENGTH_SPREAD = 2.0, 1.0
+_MOSTLY_NOISE, _WILD = 0.5, 6
 
 
 class Regressor(GaussianProcessRegressor):  # type: ignore[misc]
@@ -57,7 +58,21 @@ def _roughly(objective: Any, first: Array, bounds: Array) -> tuple[Array, float]
 
 def optimised(parts: tuple[str, ...], points: Array, targets: Array, has_prior: bool) -> tuple[Kernel, float]:
     """The likeliest kernel, and its log likelihood. With the prior it is only a first guess, and is found roughly."""
-    first = Kernel.first(parts, points.shape[1], usual_length(points.shape[1]), 0.01).for_scikit_learn()
+    found = _climbed(parts, points, targets, has_prior, usual_length(points.shape[1]))
+    # From long scales, a function with no linear part looks like noise. So does a wild sample, which short ones hide.
+    if found[0].noise > _MOSTLY_NOISE and parts != ("linear",) and np.abs(targets).max() < _WILD:
+        found = max(
+            found,
+            _climbed(parts, points, targets, has_prior, 0.2 * usual_length(points.shape[1])),
+            key=lambda pair: pair[1],
+        )
+    return found
+
+
+def _climbed(
+    parts: tuple[str, ...], points: Array, targets: Array, has_prior: bool, length: float
+) -> tuple[Kernel, float]:
+    first = Kernel.first(parts, points.shape[1], length, 0.01).for_scikit_learn()
     regressor = Regressor(first, parts=parts, has_prior=has_prior, optimizer=_roughly if has_prior else "fmin_l_bfgs_b")
     # A length scale on its upper bound only means that a lag is not needed.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

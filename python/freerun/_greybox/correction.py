@@ -19,7 +19,7 @@ from .physics import Physics
 _FOLDS = 4
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 # As a share of a signal's training range: how far outside it the correction holds, and how much further it fades over.
-_FREE, _FADE = 0.05, 0.25
+_FREE, _FADE = 0.15, 0.25
 
 
 @dataclass(frozen=True)
@@ -83,21 +83,19 @@ def targets(physics: Physics, mode: str) -> Array:
 def corrected(
     black: Any, runs: Sequence[Physics], outputs: Sequence[str], mode: str, options: dict[str, Any], control: Control
 ) -> Trial | None:
-    """Fits the black box beside the white box's runs. None if it was interrupted before it had anything."""
+    """Fits the black box beside the white box's runs. None if it was interrupted before it had anything.
+
+    The mode "plain" is the feature form with the features unread, for where they mislead.
+    """
+    is_plain, mode = mode == "plain", mode.replace("plain", "feature")
     names = [name if mode == "feature" else f"error in {name}" for name in outputs]
     records = [Data(run.inputs | run.features, dict(zip(names, targets(run, mode).T, strict=True))) for run in runs]
     training = Training.of(records)
     if isinstance(black, GPNARX):
         # A state sums up the past already. So does the white box's output, beside the measured one's own lags.
         kinds = ("state", "white") if mode == "feature" and black._form.u_lags.stated is None else ("state",)
-        fitted = black._fit(
-            training,
-            [name for name in runs[0].features if name.startswith(kinds)],
-            options["polish"],
-            "squares",
-            options["threads"],
-            control,
-        )
+        fixed = {name: [] if is_plain else [0] for name in runs[0].features if is_plain or name.startswith(kinds)}
+        fitted = black._fit(training, fixed, options["polish"], "squares", options["threads"], control)
         if fitted is None or fitted._held_out is None:
             return None
         training, held_out = fitted._held_out

@@ -8,10 +8,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .._arrays import Array
+from .._bands import Bands, deviations
 from .._data import Data, Ports, Records, as_records
 from .._errors import FreerunError, unknown_name
-from .._gp import GPNARX, Bands
-from .._gp.bands import deviations
+from .._gp import GPNARX
 from .._json import restored
 from .._lagged import Training
 from .._model import FreeRun, Model, restored_model, shaped
@@ -28,6 +28,8 @@ from .physics import Physics, output_limits, physics_of, state_names
 _MODES = ("auto", "residual", "feature")
 # The share of the held-out squared error that a black part must save. Picked from many, it saves some by luck.
 _LEAST_GAIN = 0.15
+# The white box was fitted to the held-out blocks too, so their errors are a little small.
+_MARGIN = 1.15
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,8 @@ class GreyBox(Model):
         )
         residuals = training.measured - np.concatenate([physics.run.outputs for physics in runs])
         trials, errors = list[Trial](), np.nanquantile(np.abs(residuals), 0.95, axis=0)
-        for mode in _MODES[1:] if self._mode == "auto" else [self._mode]:
+        may_be_plain = isinstance(self._black, GPNARX) and self._black._form.u_lags.stated is None and bool(self.inputs)
+        for mode in ["residual", "feature", *["plain"] * may_be_plain] if self._mode == "auto" else [self._mode]:
             if (np.nanvar(residuals, axis=0) > 1e-14 * training.variances).all() and not control.is_interrupted:
                 trials += filter(None, [corrected(self._black, runs, self.outputs, mode, options, control)])
         kept, gain, left = blended(trials) if trials else ([], 0.0, errors)
@@ -191,10 +194,10 @@ class GreyBox(Model):
         for record in as_records(data):
             physics = self._physics(record, 0 if horizon else warmup, None, bool(horizon))
             mean = self._predictions(record, 1) if horizon else self._corrected(record, physics, warmup).outputs
-            spread = plain
+            spread = _MARGIN * plain
             for correction in self._corrections[:1]:
                 own, weights = correction.record(physics, record.periodic)
-                spread = np.array(self._fitted.left) / deviations(0.95)
+                spread = _MARGIN * np.array(self._fitted.left) / deviations(0.95)
                 if isinstance(correction.black, GPNARX):
                     spread = correction.black._mean_and_spread(
                         own, horizon, self._warmup(record, physics, warmup), seed

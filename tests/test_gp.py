@@ -1,0 +1,152 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.gaussian_process import GaussianProcessRegressor
+
+import freerun as fr
+from benches.grey import coverage
+from benches.narx_systems import KNOWN
+from freerun._gp import selection
+from freerun._gp.kernels import Kernel, parts_of
+
+SYSTEM = KNOWN["Duffing map"]
+TRAIN, CLEAN = SYSTEM.record(0, 300, 0.02), SYSTEM.record(1, 1000, 0)
+TEST = fr.Data(CLEAN.u, CLEAN.y + np.random.default_rng(1).normal(0, 0.02 * TRAIN.y.std(), 1000))
+KERNELS = ["rbf", "matern32", "matern52+linear", "linear", "rbf+matern32"]
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return fr.GPNARX().fit(TRAIN)
+
+
+@given(name=st.sampled_from(KERNELS), seed=st.integers(0, 1000), dimensions=st.integers(1, 4))
+def test_the_likelihood_and_its_gradient_are_scikit_learns(name, seed, dimensions):
+    random, parts = np.random.default_rng(seed), parts_of(name)
+    points, targets = random.normal(size=(25, dimensions)), random.normal(size=25)
+    logs = np.array(Kernel.first(parts, dimensions, 1.0, 0.1).logs)
+    kernel = Kernel(parts, tuple(logs + random.normal(0, 0.5, len(logs))))
+    plain = GaussianProcessRegressor(kernel.for_scikit_learn(), alpha=0, optimizer=None).fit(points, targets)
+    value, gradient = plain.log_marginal_likelihood(np.array(kernel.logs), eval_gradient=True)
+    assert kernel.likelihood(points, targets)[0] == pytest.approx(value)
+    assert kernel.likelihood(points, targets)[1] == pytest.approx(gradient, abs=1e-7)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_the_free_run_is_the_regressors_own(kernel, backend):
+    model = fr.GPNARX(2, [1], kernel=kernel).fit(train := TRAIN[:80], polish=False)
+    u, y = ((signal - own.mean()) / own.std() for signal, own in ((TEST.u, train.u), (TEST.y, train.y)))
+    run = list(y[:2])
+    for k in range(2, 20):
+        run.append(model.regressor.predict([[run[-1], run[-2], u[k - 1]]])[0])
+    assert isinstance(model.regressor, GaussianProcessRegressor)
+    assert model.regressor.y_train_ == pytest.approx((train.y[2:] - train.y.mean()) / train.y.std(), abs=1e-6)
+    assert model.simulate(TEST[:20]) == pytest.approx(np.array(run) * train.y.std() + train.y.mean(), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_without_the_polish_it_reaches_scikit_learns_optimum():
+    own = fr.GPNARX(2, 1, kernel="rbf").fit(TRAIN[:120], polish=False).regressor
+    first = Kernel.first(("rbf",), 4, 4.0, 0.01).for_scikit_learn()
+    plain = GaussianProcessRegressor(first, alpha=0).fit(own.X_train_, own.y_train_)
+    assert own.log_marginal_likelihood_value_ == pytest.approx(plain.log_marginal_likelihood_value_, abs=0.01)
+
+
+def test_the_default_simulates_new_data(fitted):
+    assert fitted.score(CLEAN).nmse < 0.5
+    assert fitted.simulate(fr.Data(TEST.u))[100:] == pytest.approx(fitted.simulate(TEST)[100:], abs=0.02)
+
+
+def test_only_the_warm_up_is_read(fitted):
+    hidden = fr.Data(TEST.u, np.where(np.arange(1000) < fitted.longest_lag, TEST.y, 1e9))
+    np.testing.assert_array_equal(fitted.simulate(hidden), fitted.simulate(TEST))
+    np.testing.assert_array_equal(fitted.bands(hidden).upper, fitted.bands(TEST).upper)
+
+
+def test_a_prediction_runs_free_from_its_horizon(fitted):
+    assert fitted.predict(TEST[:200], horizon=5)[150] == pytest.approx(fitted.simulate(TEST[:200], warmup=146)[150])
+
+
+def test_bands_cover_what_they_claim(fitted):
+    assert 88 < coverage(fitted, TEST) < 99.5
+    lower, mean, upper = fitted.bands(TEST, horizon=1, level=0.8)
+    assert np.mean((lower < TEST.y) & (TEST.y < upper)) == pytest.approx(0.8, abs=0.1)
+    np.testing.assert_array_equal(mean, fitted.predict(TEST))
+
+
+def test_bands_widen_away_from_the_data(fitted):
+    near, far = (fitted.bands(fr.Data(gain * TEST.u[:200])) for gain in (1, 4))
+    assert np.median(far.upper - far.lower) > 3 * np.median(near.upper - near.lower)
+
+
+def test_the_lag_multiplier_is_the_papers():
+    model = fr.GPNARX(3, 2, lag_multiplier=2).fit(TRAIN[:100], polish=False)
+    assert model.lags == [["y[k-1]", "y[k-3]", "y[k-5]", "u[k]", "u[k-2]", "u[k-4]"]]
+
+
+def test_the_likelihood_finds_a_long_lag():
+    u = np.random.default_rng(0).uniform(-1, 1, 200)
+    model = fr.GPNARX(y_lags=0, kernel="rbf").fit(fr.Data(u, np.roll(u, 7) ** 2), polish=False)
+    assert "u[k-7]" in model.lags[0]
+
+
+def test_a_long_record_goes_through_inducing_points(monkeypatch):
+    exact = fr.GPNARX(2, 1).fit(TRAIN)
+    monkeypatch.setattr(selection, "MOST_EXACT", 100)
+    sparse = fr.GPNARX(2, 1).fit(TRAIN)
+    assert "inducing points" in str(sparse)
+    assert "inducing" not in str(exact)
+    assert sparse.simulate(TEST) == pytest.approx(exact.simulate(TEST), abs=2e-3)
+    assert 88 < coverage(sparse, TEST) < 99.5
+
+
+def test_several_channels_records_and_gaps():
+    u, y = np.random.default_rng(0).uniform(-1, 1, (400, 3)) * [1, 1, 0], np.zeros((400, 2))
+    for k in range(1, 400):
+        y[k] = 0.5 * y[k - 1, 1] + np.sin(2 * u[k - 1, 0]), 0.4 * y[k - 1, 0] + u[k, 1] ** 2
+    y[[30, 200], [0, 1]] = np.nan
+    data = fr.Data(u * 1e6, y * [1e-9, 1] + [0, 101325])
+    model = fr.GPNARX(1, 1).fit([data[150:300], data[:150], data[300:301]])
+    assert model.score(data[300:]).nmse < 0.01
+    assert "'u3' never changes" in str(model)
+    assert model.bands(data[300:]).lower.shape == (100, 2)
+
+
+def test_a_wild_sample_is_named_and_can_be_resisted():
+    spoilt = fr.Data(TRAIN.u, np.where(np.arange(300) == 123, -999, TRAIN.y))
+    with pytest.warns(fr.FreerunWarning, match="row 123"):
+        fr.GPNARX(2, 1).fit(spoilt)
+    assert fr.GPNARX(2, 1).fit(spoilt, loss="huber").score(CLEAN).nmse < 1
+
+
+def test_a_copy_is_the_same_model(fitted):
+    copy = pickle.loads(pickle.dumps(fitted))
+    assert (str(copy), copy.params) == (str(fitted), fitted.params)
+    np.testing.assert_allclose(copy.bands(TEST), fitted.bands(TEST), atol=1e-9)
+
+
+def test_more_noise_gives_a_flatter_model():
+    model = fr.GPNARX(2, 1).fit(TRAIN[:100], polish=False)
+    assert model.with_params(**{"noise variance": 1e9}).simulate(TEST)[5:] == pytest.approx(
+        TRAIN.y[:100].mean(), abs=0.02
+    )
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: fr.GPNARX(kernel="rbf+periodic"), "no kernel called 'periodic'"),
+        (lambda: fr.GPNARX().simulate(TEST), "not been fitted"),
+        (lambda: fr.GPNARX().fit(TRAIN[:8]), "Too few samples"),
+        (lambda: fr.GPNARX(200, 200).fit(TEST), "1 to 300"),
+        (lambda: fr.GPNARX(0, []).fit(TEST), "1 to 300"),
+        (lambda: fr.GPNARX().fit(fr.Data(TRAIN.u, 0 * TRAIN.y)), "never changes"),
+        (lambda: fr.GPNARX(1, 1).fit(TRAIN[:40]).bands(TEST, level=95), "such as 0.95"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises(fr.FreerunError, match=message):
+        make()
