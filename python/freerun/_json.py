@@ -19,12 +19,18 @@ def restored(kind: type[T], saved: Any) -> T:
     return typing.cast(T, _restored(kind, saved))
 
 
+def _is_required(field: dataclasses.Field[Any]) -> bool:
+    return field.default is field.default_factory is dataclasses.MISSING
+
+
 def _restored(kind: Any, saved: Any) -> Any:
     origin, members = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
         return None if saved is None else _restored(members[0], saved)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        return kind(**{field.name: _restored(field.type, saved[field.name]) for field in dataclasses.fields(kind)})
+        # A field with a default may be left out, so that a format can gain one.
+        given = (field for field in dataclasses.fields(kind) if field.name in saved or _is_required(field))
+        return kind(**{field.name: _restored(field.type, saved[field.name]) for field in given})
     if origin is dict and isinstance(saved, dict):
         return {key: _restored(members[1], value) for key, value in saved.items()}
     if origin in (list, tuple) and isinstance(saved, list):

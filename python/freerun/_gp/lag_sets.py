@@ -9,8 +9,10 @@ from .._lagged.lags import LONGEST_LAG, lags_of
 from .._narx.delays import likely_delays
 
 MOST_LAGS = 300
-# How many lags of each output and input, and how far apart. The largest is that of Worden et al.
+# How many lags of each output and input, and how far apart. The largest is that of Worden et al. The last
+# two reach far back, for a slow state that the output hides.
 _SHAPES = [(2, 2, 1), (4, 4, 1), (8, 8, 1), (4, 4, 3), (16, 15, 2), (6, 8, 6), (1, 8, 4), (0, 2, 2), (0, 8, 4)]
+_SHAPES += [(2, 15, 4), (1, 12, 8)]
 _MOST_CHOSEN = 48
 
 

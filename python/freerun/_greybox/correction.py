@@ -29,6 +29,8 @@ class Trust:
     """The training range of the white box's error in each output, and then of the black box's inputs."""
     share: float = 1.0
     """How much of the correction the held-out blocks bore out."""
+    narrowing: float = 1.0
+    """The blend's held-out errors, over those of this correction alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,14 +129,18 @@ def blended(trials: Sequence[Trial]) -> tuple[list[Correction], float, Array]:
     def cost(shares: Sequence[float]) -> float:
         return float(np.nansum((left(shares) / scales) ** 2))
 
+    def sizes(shares: Sequence[float]) -> Array:
+        each = zip(left(shares).T, counts.T, strict=True)
+        return np.array([np.quantile(np.abs(own[seen]), 0.95) if seen.any() else 0.0 for own, seen in each])
+
     best = min((shares for shares in product(_SHARES, repeat=len(trials)) if sum(shares) <= 1), key=cost)
-    pairs = sorted(zip(best, (trial.correction for trial in trials), strict=True), key=lambda pair: -pair[0])
-    kept = [replace(each, trust=replace(each.trust, share=share)) for share, each in pairs if share]
-    sizes = [
-        np.quantile(np.abs(own[seen]), 0.95) if seen.any() else 0.0
-        for own, seen in zip(left(best).T, counts.T, strict=True)
-    ]
-    return kept, 1 - cost(best) / max(cost([0.0] * len(trials)), 1e-300), np.array(sizes)
+    kept = []
+    for share, trial, alone in zip(best, trials, np.eye(len(trials)).tolist(), strict=True):
+        narrowing = float(np.max((sizes(best) + 1e-300) / (sizes(alone) + 1e-300)))
+        trust = replace(trial.correction.trust, share=share, narrowing=narrowing)
+        kept += [replace(trial.correction, trust=trust)] * (share > 0)
+    gain = 1 - cost(best) / max(cost([0.0] * len(trials)), 1e-300)
+    return sorted(kept, key=lambda each: -each.trust.share), gain, sizes(best)
 
 
 def _held_out(black: Any, records: Sequence[Data], training: Training, options: dict[str, Any]) -> Array:

@@ -201,7 +201,7 @@ class GreyBox(Model):
                 if isinstance(correction.black, GPNARX):
                     spread = correction.black._mean_and_spread(
                         own, horizon, self._warmup(record, physics, warmup), seed
-                    )[1]
+                    )[1] * (1 if horizon else correction.trust.narrowing)
                 spread = np.maximum(spread, 2 * (1 - weights) * plain)
             found.append(
                 Bands(*(shaped(self._limited(mean + side * reach * spread, side), record) for side in (-1, 0, 1)))
