@@ -98,8 +98,9 @@ class Dealer:
         assert record.measured is not None
         self._orders = [part for part in self.layout if not isinstance(part, Static)]
         signals = record.inputs[0], np.nan_to_num(record.measured[:, 0] - np.nanmean(record.measured))
-        self._input, self._output = (np.fft.rfft(signal)[1:] * 2**0.5 / len(record) for signal in signals)
-        self._delays = np.exp(-2j * np.pi * np.arange(1, len(self._input) + 1) / len(record))
+        self.spectrum, self._output = (np.fft.rfft(signal)[1:] * 2**0.5 / len(record) for signal in signals)
+        self.delays = np.exp(-2j * np.pi * np.arange(1, len(self.spectrum) + 1) / len(record))
+        """The values of 1 / z at which `spectrum` has the input."""
 
     def splits(self, roots: Roots, most: int) -> list[Trial]:
         """Every way to share the roots among the filters or, if there are more than `most`, some at random."""
@@ -116,13 +117,18 @@ class Dealer:
         for _ in range(count):
             filters = []
             for order, known in zip(self._orders, like.filters.values() if like else [None] * 2, strict=False):
-                kept = [f for f in factors_of(known.denominator) if self.random.random() < 0.6] if known else []
-                (poles,) = _dealt([*kept, *(self._random_pole() for _ in range(order[0]))], order[:1], self.random)
+                bends = self.fresh_bends(order[0], known)
                 taps = self.random.normal(size=order[1] + 1) * self.random.choice([0.3, 1]) ** np.arange(order[1] + 1)
-                fresh = Filter(self._filter(order, poles, ()).bends, tuple(taps.tolist()))
+                fresh = Filter(bends, tuple(taps.tolist()))
                 filters.append(known if known and known.order == order and self.random.random() < 0.3 else fresh)
             trials.append(self.chain(filters, delay, is_bent=like is None))
         return trials
+
+    def fresh_bends(self, count: int, like: Filter | None) -> tuple[float, ...]:
+        """For that many poles: some of those of `like`, and the rest at random."""
+        kept = [f for f in factors_of(like.denominator) if self.random.random() < 0.6] if like else []
+        (poles,) = _dealt([*kept, *(self._random_pole() for _ in range(count))], [count], self.random)
+        return self._filter((count, 0), poles, ()).bends
 
     def _random_pole(self) -> Factor:
         radius = 1 - np.exp(self.random.uniform(np.log(0.02), np.log(0.8)))
@@ -140,14 +146,14 @@ class Dealer:
 
     def chain(self, filters: list[Filter], delay: int, is_bent: bool = False) -> Trial:
         """With `is_bent`, the curves are random too, so that a system with no linear part is not missed."""
-        spectrum, blocks, rest = self._input * self._delays**delay, list[Block](), iter(filters)
+        spectrum, blocks, rest = self.spectrum * self.delays**delay, list[Block](), iter(filters)
         for place, part in enumerate(self.layout):
             if isinstance(part, Static):
                 bumps = self.random.normal(size=len(part.values)) * (0.5 if is_bent else 0)
                 blocks.append(part.with_values((part.values + bumps).tolist()))
                 continue
             block = next(rest)
-            spectrum = spectrum * block.response(self._delays)
+            spectrum = spectrum * block.response(self.delays)
             gain = 1 / max(float(np.linalg.norm(spectrum)), 1e-12)
             if place == len(self.layout) - 1 or len(filters) == 1:
                 gain *= -1 if np.vdot(spectrum, self._output).real < 0 else 1
