@@ -9,11 +9,12 @@ import pytest
 import scipy.interpolate
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.signal import freqz, lfilter
+from scipy.signal import butter, cheby1, freqz, lfilter
 
 import freerun as fr
 from benches.block_systems import SATURATING, VERIFICATION, System, random_system
 from freerun._blocks.filters import Filter
+from freerun._blocks.fitting import Fitting
 
 U, NEW, WHITE = np.random.default_rng(0).normal(size=(3, 1500))
 ONE = (np.ones(1), np.ones(1))
@@ -171,6 +172,28 @@ def test_records_with_gaps_start_anywhere():
     assert error(cubic().fit([whole[600:900], whole[10:47], whole[1000:]], seed=0), CUBIC) < 1e-12
 
 
+def test_outputs_may_begin_late():
+    system = System(RING, np.tanh, ONE)
+    data = fr.Data(U, np.where(np.arange(len(U)) < 60, np.nan, noisy(system).y))
+    fitted = fr.Wiener(2, fr.Spline(8)).fit(data, seed=0)
+    assert error(fitted, system) < 0.01
+    assert np.abs(fitted.curve.span).max() < 3
+    assert fitted.simulate(fr.Data(U)) == pytest.approx(system.response(U), abs=0.05)
+
+
+def test_the_output_may_be_sampled_more_slowly():
+    system = System(ONE, np.tanh, RING)
+    data = fr.Data(U, np.where(np.arange(len(U)) % 2, np.nan, noisy(system).y))
+    assert error(fr.Hammerstein(2, fr.Sigmoids(1)).fit(data, seed=0), system) < 0.01
+
+
+@pytest.mark.parametrize("kind", [fr.Wiener, fr.Hammerstein, fr.HammersteinWiener, fr.WienerHammerstein])
+def test_a_very_short_record_gets_a_small_model_and_a_note(kind):
+    fitted = kind().fit(noisy(System(RING, np.tanh, ONE), U[:25]), seed=0)
+    assert len(fitted.params) < 15
+    assert "samples are few" in str(fitted)
+
+
 def test_only_the_warm_up_is_read(fitted):
     y = CUBIC.response(NEW)[200:]
     run = fitted.simulate(fr.Data(NEW[200:], np.where(np.arange(len(y)) < 50, y, 1e9)))
@@ -196,6 +219,7 @@ def test_process_noise_is_told_from_the_curve(pole):
     data, model = SATURATING.with_process_noise(0, 6000, 0.4, pole), fr.WienerHammerstein((2, 1), fr.Sigmoids(2), True)
     fitted = model.fit(data, seed=0)
     assert error(fitted, SATURATING) < 0.4
+    assert np.diff(fitted.curve([-0.01, 0.01]))[0] / 0.02 == pytest.approx(2.1 * 10 ** (-0.5 / 20), rel=0.07)
     assert fitted.noise.std * abs(freqz(*SATURATING.first, [0])[1][0]) == pytest.approx(0.4, rel=0.08)
     assert fitted.noise.output_std == pytest.approx(0.01, rel=0.15)
     assert np.abs(fitted.noise.colour.poles).max(initial=0) == pytest.approx(pole, abs=0.03)
@@ -207,6 +231,34 @@ def test_process_noise_is_told_from_the_curve(pole):
     assert fitted.simulate(fr.Data(NEW), noise="mean")[100:] == pytest.approx(mean[100:], abs=1e-4)
     assert fitted.score(data, noise="mean").rmse < fitted.score(data).rmse
     assert str(pickle.loads(pickle.dumps(fitted))) == str(fitted)
+
+
+def test_process_noise_outlives_a_start_that_wastes_poles_on_a_line(monkeypatch):
+    def with_a_line(fitting):
+        trial = search(fitting)
+        line, slow = np.poly(0.997 * np.exp([0.085j, -0.085j])), trial.chain.filters[0].of_order(1)
+        first = Filter.of(np.convolve(slow.numerator, line), np.convolve(slow.denominator, line))
+        fitting.whitened = []
+        return trial._replace(chain=trial.chain.replacing(0, first))
+
+    search = Fitting.by_default_search
+    monkeypatch.setattr(Fitting, "by_default_search", with_a_line)
+    poles = np.convolve([1, -0.8], [1, -0.8, 0.7])
+    system = SATURATING._replace(first=(np.array([0.15]), poles))
+    model = fr.WienerHammerstein((3, 1), fr.Sigmoids(2), True)
+    fitted = model.fit(system.with_process_noise(0, 3000, 0.4, 0.9), seed=0)
+    assert fitted.blocks[0].denominator == pytest.approx(poles, abs=0.1)
+
+
+def test_smooth_process_noise_and_a_quiet_sensor():
+    """The filter can then lose the noise where the curve is flat, and the output's level says little."""
+    system = System(LAG, lambda z: np.tanh(3 * z + 0.3) + 0.1 * z, cheby1(2, 0.5, 0.1))
+    u, white, sensor = np.random.default_rng(0).normal(size=(3, 6000))
+    noise = lfilter(*butter(2, 0.1), white)
+    data = fr.Data(u, system.response(u, noise) + 1e-4 * sensor)
+    fitted = fr.WienerHammerstein((1, 2), fr.Spline(8), True).fit(data, seed=0)
+    assert error(fitted, system) < 0.3
+    assert fitted.noise.std == pytest.approx(noise.std(), rel=0.1)
 
 
 @pytest.mark.parametrize("ranges", [None, {"denominator": (-2, 2), "numerator": (-2, 2), "curve": (-5, 5)}])

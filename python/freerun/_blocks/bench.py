@@ -82,6 +82,21 @@ class Bench:
             kept = [kept[0][: len(kept[0]) // 2], kept[0][len(kept[0]) // 2 :]]
         return replace(self, records=kept)
 
+    def from_first_outputs(self) -> Self:
+        """Without the samples before each record's first measured one, during which its states could be anything."""
+        gaps = ((record, max(_first_gap(record) - self.lead, 0)) for record in self.records)
+        return replace(self, records=[record[gap:] for record, gap in gaps if record.shares()[self.lead :].any()])
+
+    def tamed(self, trial: Trial) -> Trial:
+        """Starts at rest each record whose outputs begin too late to say otherwise."""
+        for row, record in enumerate(self.records):
+            if trial.starts is not None and _first_gap(record[self.lead :]):
+                starts = np.where(np.arange(len(self.records))[:, None] == row, 0.0, trial.starts)
+                rested = Trial(trial.chain, self.cost(Trial(trial.chain, starts=starts)), starts)
+                if rested.cost < trial.cost * (1 + 4 * starts.shape[1] / self.samples) + EXACT:
+                    trial = rested
+        return trial
+
     def weighted(self, factors: Sequence[Array]) -> Self:
         records = [replace(r, weights=r.shares() * f[:, None]) for r, f in zip(self.records, factors, strict=True)]
         return replace(self, records=records)
@@ -201,6 +216,10 @@ def whitened(signal: Any, whitener: Sequence[float]) -> Array:
     return np.convolve(np.r_[np.full(len(whitener) - 1, np.nan), np.ravel(signal)], whitener, "valid").astype(float)[
         :, None
     ]
+
+
+def _first_gap(record: Experiment) -> int:
+    return int(np.argmax(record.shares()[:, 0] > 0))
 
 
 def _liveliest(record: Experiment, samples: int) -> Experiment:

@@ -29,6 +29,7 @@ from .units import Scales
 
 _SAMPLES_IN_LINEAR_FIT, _SAMPLES_IN_SEARCH = 8000, 24_000
 _HIGHEST_CHOSEN_ORDER, _MOST_ORDERS_TRIED = 8, 24
+_SAMPLES_FOR_A_POLE = 12
 # An NMSE, and a residual's memory, beyond which the search is made again on whitened errors.
 _NOISY, _COLOURED = 1.0, 3.0
 _WHITENER_ORDER, _WHITENER_FLOOR = 8, 1e-5
@@ -52,7 +53,7 @@ class Fitting:
         linear = self._linear(Bench(self._records, self.workshop, 0).excerpt(_SAMPLES_IN_LINEAR_FIT))
         lead = form.delay if form.delay is not None else linear.delay + 2 * (max(training.lengths) > 100)
         self.linear, self.delays = linear, range(form.delay or 0, lead + 1)
-        self.bench = Bench([record for record in self._records if len(record) > lead], self.workshop, lead)
+        self.bench = Bench(self._records, self.workshop, lead).from_first_outputs()
 
     @staticmethod
     def _scaled(record: Experiment, scales: Scales) -> Experiment:
@@ -78,7 +79,8 @@ class Fitting:
             try:
                 linear = Linear(total).fit(data, loss="huber" if self.is_robust else "squares", **options)
             except FreerunError:
-                linear = Linear().fit(data, **options)
+                # It needs unbroken stretches of output. Filled gaps are good enough for a start.
+                linear = Linear().fit(list(map(_filled, data, weights)), **options | {"weights": None})
         numerator, denominator = linear.transfer_function
         delay = linear.delay or 0
         return Roots(factors_of(denominator), factors_of(numerator[delay:]), delay)
@@ -143,6 +145,7 @@ class Fitting:
     def _first_orders(self, judge: Judge) -> list[Order]:
         """The linear model's order, shared among the filters as fits best."""
         count, total = self.form.layout.count("L"), sum(len(factor) - 1 for factor in self.linear.poles)
+        total = min(total, judge.bench.samples // _SAMPLES_FOR_A_POLE)
         shares = [s for s in product(range(1, _HIGHEST_CHOSEN_ORDER + 1), repeat=count) if sum(s) == max(total, count)]
         options = [[(order, order) for order in share] for share in shares or [(_HIGHEST_CHOSEN_ORDER,) * count]]
         search = Search(judge.bench, self.control, self.random)
@@ -211,7 +214,13 @@ class Fitting:
             threshold = huber_thresholds(residuals, np.ones(1))
             bench = Bench(bench.records, self.workshop, bench.lead, replace(HELD, huber=threshold))
             best = bench.descend([best], iterations, 1e-6, is_final=True)[0]
-        return best
+        return bench.tamed(best)
+
+
+def _filled(record: Data, weights: Array) -> Data:
+    y = np.ravel(record.y)
+    rows = np.flatnonzero(np.isfinite(y) & (weights[:, 0] > 0))
+    return Data(record.u, np.interp(np.arange(len(y)), rows, y[rows]) if len(rows) else y * np.nan)
 
 
 def _distinct(trials: Sequence[Trial], least: float) -> list[Trial]:

@@ -19,6 +19,7 @@ ANY_CURVE: tuple[Sequence[Shape], ...] = (Polynomial().options()[:5], Sigmoids()
 _BLOCKS = 24
 # On long records any value is significant. It must also save this share of the cost.
 _LEAST_CHARGE = 3e-4
+_LEAST_SPARE = 0.4
 _USERS_DRAWS, _USERS_STARTS = 400, 8
 _SAMPLES_IN_GUESS = 2000
 
@@ -40,9 +41,16 @@ class Judge:
 
     def prefers(self, new: Trial, old: Trial) -> bool:
         extra = len(new.chain.values) - len(old.chain.values)
+        # With few samples to spare, a larger model gains much by chance, and in the end fits any data exactly.
+        unknowns = max(len(t.chain.values) + len(t.chain.states) * len(self.bench.records) for t in (new, old))
+        spare = 1 - unknowns / self.bench.samples
+        if extra and spare < _LEAST_SPARE:
+            return extra < 0
         better = min(new, old, key=lambda trial: trial.cost)
         memory = memory_of(np.nan_to_num(self._whole.residuals(better))[:, None]) if better.cost > EXACT else 1.0
-        charge = max(math.log(self.bench.samples) * memory**0.5 / self.bench.samples, _LEAST_CHARGE)
+        charge = max(
+            math.log(self.bench.samples) * memory**0.5 / self.bench.samples / max(spare, _LEAST_SPARE), _LEAST_CHARGE
+        )
         gains = [_gain(new.cost, old.cost), _gain(self._held_out.cost(new), self._held_out.cost(old))]
         if extra < 0:
             return gains[0] > charge * extra or (gains[1] > 0 and gains[0] > 3 * charge * extra)

@@ -20,7 +20,7 @@ from .fitting import Fitting
 from .form import Form
 from .units import Scales, in_users_units, scaled
 
-_FEWEST_SAMPLES = 20
+_FEWEST_SAMPLES, _SAMPLES_FOR_A_VALUE = 20, 5
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,8 @@ def _finished(
     notes = [
         f"The input {name!r} has only two levels, which show little of a curve." for name in training.two_level_inputs()
     ]
+    if (count := fitting.final_bench(chain).samples) < _SAMPLES_FOR_A_VALUE * len(chain.values):
+        notes.append(f"{count} samples are few for {len(chain.values)} values. Score the model on other data.")
     notes += ["The training error is with the process noise off, as simulate has it."] * bool(found)
     how = (
         result.message
