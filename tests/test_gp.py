@@ -115,6 +115,29 @@ def test_several_channels_records_and_gaps():
     assert model.bands(data[300:]).lower.shape == (100, 2)
 
 
+@pytest.mark.parametrize(
+    "is_missing",
+    [
+        np.arange(300) % 2 == 0,
+        np.arange(300) % 3 == 0,
+        np.random.default_rng(0).random(300) < 0.4,
+        np.arange(300) < 220,
+    ],
+    ids=["every other", "every third", "at random", "most of the record"],
+)
+def test_the_lags_are_chosen_around_the_gaps(is_missing):
+    u, y = np.random.default_rng(0).uniform(-1, 1, 600), np.zeros(600)
+    for k in range(2, 600):
+        y[k] = 0.5 * y[k - 1] + u[k - 1] + 0.1 * u[k - 2] ** 2
+    model = fr.GPNARX().fit(fr.Data(u[:300], np.where(is_missing, np.nan, y[:300])))
+    assert model.score(fr.Data(u[300:], y[300:])).nmse < 0.5
+
+
+def test_bands_are_narrow_in_the_warm_up(fitted):
+    lower, _, upper = fitted.bands(TEST[100:300])
+    assert (upper - lower)[: fitted.longest_lag].max() < 1.5 * np.median(upper - lower)
+
+
 def test_a_wild_sample_is_named_and_can_be_resisted():
     spoilt = fr.Data(TRAIN.u, np.where(np.arange(300) == 123, -999, TRAIN.y))
     with pytest.warns(fr.FreerunWarning, match="row 123"):

@@ -7,6 +7,7 @@ import pytest
 import freerun as fr
 from benches.grey import coverage
 from benches.grey_systems import PLANTS
+from freerun._greybox import model as grey_model
 
 PLANT = PLANTS["Tank with a curved valve"]
 TRAIN, TEST = PLANT.record(0, 400), PLANT.record(1, 1000)
@@ -86,6 +87,88 @@ def test_only_the_warm_up_is_read(grey):
     np.testing.assert_array_equal(grey.simulate(hidden, warmup=50), grey.simulate(TEST, warmup=50))
 
 
+@pytest.mark.parametrize("mode", ["residual", "feature"])
+def test_a_run_begins_at_the_white_boxs_initial_state(white, mode):
+    fitted = fr.GreyBox(white, fr.GPNARX(1, 1), mode).fit(TRAIN)
+    inputs, (state,), near = np.full(20, np.quantile(TRAIN.u, 0.2)), white.outputs, 0.15 * TRAIN.y.std()
+    assert fitted.simulate(fr.Data(inputs, dt=1))[0] == pytest.approx(TRAIN.y[0], abs=near)
+    for record in (fr.Data(inputs, dt=1), fr.Data(inputs, np.ones(20), dt=1)):
+        assert fitted.simulate(record, initial={state: 2.5})[0] == pytest.approx(2.5, abs=near)
+
+
+def test_a_lagged_white_box_runs_free_through_a_long_warm_up():
+    u, y = np.random.default_rng(0).uniform(-1, 1, 400), np.zeros(400)
+    for k in range(2, 400):
+        y[k] = 1.2 * y[k - 1] - 0.95 * y[k - 2] + u[k - 1]
+    train, test = fr.Data(u, y)[:250], fr.Data(u, y)[250:]
+    fitted = fr.GreyBox(fr.NARX(1, [1], 1).fit(train), fr.GPNARX(2, 2), "residual").fit(train)
+    assert fitted.score(test, warmup=50).nmse < 0.1
+
+
+def test_one_sample_can_be_simulated(grey):
+    assert grey.simulate(TEST[:1]) == pytest.approx(TEST.y[:1], abs=0.1)
+
+
+def test_far_from_its_data_it_predicts_as_the_physics(white, grey):
+    for far in (fr.Data(5 + TEST.u, TEST.y, dt=1), fr.Data(TEST.u, TEST.y + 20, dt=1)):
+        assert grey.predict(far[:100])[1:] == pytest.approx(white.predict(far[:100])[1:])
+
+
+def test_a_wild_sample_is_named_once_and_can_be_resisted(white):
+    spoilt = fr.Data(TRAIN.u, np.where(np.arange(400) == 123, -999, TRAIN.y), dt=1)
+    with pytest.warns(fr.FreerunWarning, match="row 123") as caught:
+        fr.GreyBox(white, fr.GPNARX(1, 1)).fit(spoilt)
+    assert len(caught) == 1
+    fitted = fr.GreyBox(PLANT.white(), fr.GPNARX(1, 1)).fit(spoilt, seed=0, loss="huber")
+    assert fitted.score(TEST).nmse < white.score(TEST).nmse / 3
+
+
+@pytest.mark.parametrize("mode", ["auto", "residual"])
+def test_an_output_with_a_steady_error_does_not_stop_the_correction(mode):
+    white = fr.ODE(
+        lambda x, u, p: {"h": 0.3 * u.u - 0.15 * np.sqrt(x.h)},
+        {"h": 1.0},
+        {},
+        ["u"],
+        lambda x, u, p: {"h": x.h, "flow": 2 * u.u, "biased": u.u},
+    )
+    train, test = (fr.Data(own.u, np.c_[own.y, 2 * own.u, own.u + 5], dt=1) for own in (TRAIN[:200], TEST))
+    fitted = fr.GreyBox(white, fr.GPNARX(1, 1), mode).fit(train)
+    assert fitted.score(test).per_output["h"].nmse < white.score(test).per_output["h"].nmse / 3
+    assert np.median(np.abs(fitted.simulate(test) - test.y), axis=0)[1:] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("black", [fr.GPNARX(1, 1), fr.NARX(1, 1, 2)], ids=["gp", "narx"])
+def test_the_held_out_blocks_skip_a_long_gap(white, black):
+    gapped = fr.Data(TRAIN.u, np.where(np.arange(400) < 280, np.nan, TRAIN.y), dt=1)
+    assert fr.GreyBox(white, black).fit(gapped).score(TEST).nmse < white.score(TEST).nmse
+
+
+def test_lags_go_by_the_users_own_channels(white):
+    (u,), (y,) = white.inputs, white.outputs
+    for black in (fr.GPNARX({y: 1}, {u: [1]}), fr.GPNARX(1, [[1]])):
+        fitted = fr.GreyBox(white, black, "residual").fit(TRAIN[:150])
+        assert fitted.black.lags[0] == [f"error in {y}[k-1]", f"{u}[k-1]", f"white {y}[k]"]
+
+
+def test_a_form_that_cannot_be_fitted_leaves_the_others(white, monkeypatch):
+    def corrected(black, runs, outputs, mode, *rest, original=grey_model.corrected):
+        if mode == "residual":
+            raise fr.FreerunError("No stable model.")
+        return original(black, runs, outputs, mode, *rest)
+
+    monkeypatch.setattr(grey_model, "corrected", corrected)
+    fitted = fr.GreyBox(white, fr.GPNARX(1, 1)).fit(TRAIN)
+    assert (fitted.mode, "residual form could not be fitted" in str(fitted)) == ("feature", True)
+
+
+def test_a_black_part_that_diverges_is_named(white, monkeypatch):
+    fitted = fr.GreyBox(white, fr.GPNARX(1, 1), "residual").fit(TRAIN[:150])
+    monkeypatch.setattr(fr.GPNARX, "_run", lambda self, outputs, *_: np.full((len(outputs) - 1, 1), np.nan))
+    with pytest.warns(fr.FreerunWarning, match="black part diverged at sample 1"):
+        np.testing.assert_array_equal(fitted.simulate(TEST)[1:], white.simulate(TEST)[1:])
+
+
 def test_a_copy_is_the_same_model(white, grey):
     copy = pickle.loads(pickle.dumps(grey))
     assert str(copy) == str(grey)
@@ -101,6 +184,9 @@ def test_mistakes_are_named(white, grey):
         (lambda: fr.GreyBox(white, white), "GPNARX"),
         (lambda: fr.GreyBox(white, mode="features"), "Did you mean 'feature'"),
         (lambda: fr.GreyBox(white, states=["x"]), "no state called"),
+        (lambda: fr.GreyBox(white, states=None), "list of names"),
+        (lambda: fr.GreyBox(white).fit(TRAIN, loss="l1"), "no loss called"),
+        (lambda: fr.GreyBox(white).fit(TRAIN[:8]), "black part cannot be fitted. Too few"),
         (lambda: fr.GreyBox(white).simulate(TEST), "not been fitted"),
         (lambda: grey.simulate(fr.Data(TEST.u, dt=2)), "steps by 1"),
     ]:

@@ -229,14 +229,16 @@ class GPNARX(Lagged):
             np.array(self._scaling.noise),
         )
         outputs = np.where(np.isnan(measured), mean, measured) if horizon and measured is not None else mean
-        signals = np.pad(
-            self._standardised(np.nan_to_num(outputs), inputs).clip(-1e6, 1e6), ((lead, 0), (0, 0)), "edge"
-        )
+        signals = self._standardised(np.nan_to_num(outputs), inputs).clip(-1e6, 1e6)
+        before = np.arange(-lead, 0) % len(signals) if record.periodic else np.zeros(lead, int)
+        signals = np.concatenate([signals[before], signals])
         if horizon:
             spread = np.sqrt(noise**2 + sum(each.share * each.doubts(signals, lead) ** 2 for each in self._fits))
         else:
             is_fed = np.tile(np.arange(len(signals))[:, None] < lead + known, len(noise))
             spread = sampled_spread(self._fits, signals, is_fed, lead, noise, seed) * self._scaling.widening
+            # The warm-up's outputs are the measured ones, whatever the process makes of the past before them.
+            spread[:known] = np.minimum(spread[:known], noise)
         return mean, spread * self._scaling.spreads[: len(noise)]
 
     def with_params(self, /, **values: float) -> Self:

@@ -13,6 +13,7 @@ from .._lagged import Lag, Training
 from .._search import Control
 from .inducing import Inducing, spread_out
 from .kernels import Kernel
+from .lag_sets import FEWEST_ROWS
 from .member import Member, Posterior, lagged
 
 MOST_EXACT = 2000
@@ -24,6 +25,12 @@ _LONGEST_TRIAL, _ROWS_IN_TRIAL = 1500, 15_000
 _STRETCHES, _NOISES = (1.0, 2.0, 4.0), (1.0, 10.0, 100.0)
 _SHORTLIST, _PICKS = 4, 6
 _MOST_MEMBERS = 4
+
+
+def blocks(training: Training, count: int) -> Rows:
+    """The block that each row is held out in. They have equally many measurements, so that none is all gap."""
+    is_measured = (training.shares > 0).any(axis=1)
+    return np.maximum(np.cumsum(is_measured) - 1, 0) * count // max(int(is_measured.sum()), 1)
 
 
 class Candidate(NamedTuple):
@@ -48,16 +55,17 @@ class Selection:
         training, self._outputs = self.training, len(self.training.outputs)
         self.targets = np.where(training.shares > 0, self.signals[:, : self._outputs], np.nan)
         self.candidates: list[Candidate] = []
-        rows, folds = np.flatnonzero(training.after(self.lead)), np.arange(len(training)) * _FOLDS // len(training)
+        rows, folds = np.flatnonzero(training.after(self.lead)), blocks(training, _FOLDS)
         self._folds, self._stretches = folds, list[Rows]()
         for stretch in np.split(rows, np.flatnonzero((np.diff(rows) > 1) | (np.diff(folds[rows]) > 0)) + 1):
             if sum(len(other) for other in self._stretches if folds[other[0]] == folds[stretch[0]]) < _LONGEST_TRIAL:
-                self._stretches.append(stretch[:_LONGEST_TRIAL])
+                first = np.argmax(np.isfinite(self.targets[stretch]).any(axis=1))
+                self._stretches.append(stretch[first : first + _LONGEST_TRIAL])
 
     def rows(self, lags: Sequence[Lag], output: int, lead: int = 0) -> Rows:
         """Those that are measured, along with all their lags."""
         is_usable = self.training.is_complete(lags) & self.training.after(lead) & (self.training.shares[:, output] > 0)
-        if (count := int(is_usable.sum())) < 2 * _FOLDS:
+        if (count := int(is_usable.sum())) < FEWEST_ROWS:
             raise FreerunError(
                 f"Too few samples ({count}) have all their lags measured. Shorten the lags, or fit fr.NARX."
             )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._arrays import Array, Mask
 from .._data import Data, Records
 from .._lagged import Training
 from .._narx import Linear
@@ -18,7 +19,11 @@ def without_wild(data: Records) -> Training:
         for e in training.experiments
     ]
     errors = np.concatenate([run.reshape(len(run), -1) for run in linear.simulate(records)]) - training.measured
+    return training.reweighted(np.where(is_wild(errors), 0.0, 1.0))
+
+
+def is_wild(errors: Array) -> Mask:
     squares = np.nan_to_num(errors / robust_spread(errors)) ** 2
     # A wrong model misses whole stretches. A wild sample has neighbours that fit.
     beside = np.minimum(np.roll(squares, 3, axis=0), np.roll(squares, -3, axis=0))
-    return training.reweighted(np.where((squares > _WILD**2) & (beside < 0.05 * squares), 0.0, 1.0))
+    return np.asarray((squares > _WILD**2) & (beside < 0.05 * squares))

@@ -1,6 +1,7 @@
 """`GreyBox`."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
@@ -10,8 +11,9 @@ import numpy as np
 from .._arrays import Array
 from .._bands import Bands, deviations
 from .._data import Data, Ports, Records, as_records
-from .._errors import FreerunError, unknown_name
+from .._errors import FreerunError, unknown_name, warn, whole_number
 from .._gp import GPNARX
+from .._gp.wild import is_wild
 from .._json import restored
 from .._lagged import Training
 from .._model import FreeRun, Model, restored_model, shaped
@@ -22,7 +24,7 @@ from .._text import aligned
 from .._training.experiment import Experiment
 from .._training.report import Report, heading
 from .._training.timing import discrete_interval
-from .correction import Correction, Trial, blended, corrected
+from .correction import EXACT, Correction, Trial, blended, corrected
 from .physics import Physics, output_limits, physics_of, state_names
 
 _MODES = ("auto", "residual", "feature")
@@ -126,27 +128,32 @@ class GreyBox(Model):
         seed: int | None = None,
         method: Any = None,
         polish: bool = True,
+        loss: Literal["squares", "huber"] = "squares",
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Self:
         """A new model. `method` and `polish` are for the black part, and `seed` for a white box that needs a fit.
+
+        `loss="huber"` leaves out the samples that the white box misses wildly, and is passed on to its own fit.
 
         Raises:
             Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
         """
         if method is not None and isinstance(self._black, GPNARX):
             raise FreerunError(f"A GPNARX is fitted by its likelihood, and takes no method such as {method!r}.")
+        if loss not in ("squares", "huber"):
+            raise unknown_name("loss", loss, ["squares", "huber"])
         records, model = as_records(data), copy.copy(self)
         if any(record.y is None for record in records):
             raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
         with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
             options = {"seed": control.seed, "threads": as_threads(threads), "progress": progress}
             if not self._white._is_ready:
-                model._white = self.white.fit(records, **options)
-            model._fit_black(records, options | {"method": method, "polish": polish}, control)
+                model._white = self.white.fit(records, **options, **({"loss": loss} if loss == "huber" else {}))
+            model._fit_black(records, options | {"method": method, "polish": polish}, loss, control)
         return control.delivered(model)
 
-    def _fit_black(self, records: list[Data], options: dict[str, Any], control: Control) -> None:
+    def _fit_black(self, records: list[Data], options: dict[str, Any], loss: str, control: Control) -> None:
         runs = [physics_of(self._white, record, self._states, None, None, True) for record in records]
         for place, physics in enumerate(runs):
             if (sample := physics.run.diverged_at) is not None:
@@ -158,12 +165,13 @@ class GreyBox(Model):
             self.inputs, self.outputs, [Experiment.of(record, *ports) for record in records]
         )
         residuals = training.measured - np.concatenate([physics.run.outputs for physics in runs])
-        trials, errors = list[Trial](), np.nanquantile(np.abs(residuals), 0.95, axis=0)
-        may_be_plain = isinstance(self._black, GPNARX) and self._black._form.u_lags.stated is None and bool(self.inputs)
-        for mode in ["residual", "feature", *["plain"] * may_be_plain] if self._mode == "auto" else [self._mode]:
-            if (np.nanvar(residuals, axis=0) > 1e-14 * training.variances).all() and not control.is_interrupted:
-                trials += filter(None, [corrected(self._black, runs, self.outputs, mode, options, control)])
-        kept, gain, left = blended(trials) if trials else ([], 0.0, errors)
+        if loss == "huber":
+            wild = is_wild(residuals - np.nanmedian(residuals, axis=0))
+            training, residuals = training.reweighted(np.where(wild, 0.0, 1.0)), np.where(wild, np.nan, residuals)
+            runs = [run._replace(residuals=own) for run, own in zip(runs, training.split(residuals), strict=True)]
+        spreads, errors = np.sqrt(training.variances), np.nanquantile(np.abs(residuals), 0.95, axis=0)
+        trials, notes = self._trials(runs, self._modes(residuals / spreads), options, control)
+        kept, gain, left = blended(trials, spreads) if trials else ([], 0.0, errors)
         if self._mode != "auto" and not (kept and options["polish"]):
             kept = [trial.correction for trial in trials]
         self._corrections = tuple(kept if gain > _LEAST_GAIN or self._mode != "auto" else ())
@@ -173,9 +181,37 @@ class GreyBox(Model):
             [self._corrected(record, physics, None).outputs for record, physics in zip(records, runs, strict=True)]
         )
         how = f"the black part saved {100 * gain:.0f} % of the squared error on held-out blocks"
-        notes = ["The black part did not help enough on held-out blocks, and was left out."] * (not self._corrections)
-        report = training.report(run, training.after(0)[:, None], control.seed, "squares", how, notes)
+        notes += ["The black part did not help enough on held-out blocks, and was left out."] * (not self._corrections)
+        report = training.report(run, training.after(0)[:, None], control.seed, loss, how, notes)
         self._findings = replace(self._findings, report=report)
+
+    def _modes(self, residuals: Array) -> list[str]:
+        """The forms worth fitting, given the white box's standardised errors."""
+        if np.nanmax(np.abs(residuals)) <= EXACT:
+            return []
+        may_be_plain = isinstance(self._black, GPNARX) and self._black._form.u_lags.stated is None and bool(self.inputs)
+        modes: list[str] = ["residual", "feature", *["plain"] * may_be_plain] if self._mode == "auto" else [self._mode]
+        # No black box can be fitted to an error that never changes, but the output itself does change.
+        return modes if (np.nanstd(residuals, axis=0) > EXACT).all() else modes[1:] or ["feature"]
+
+    def _trials(
+        self, runs: list[Physics], modes: list[str], options: dict[str, Any], control: Control
+    ) -> tuple[list[Trial], list[str]]:
+        """The black part in each form that it can be fitted in, and a note on each other."""
+        trials, failures = list[Trial](), dict[str, FreerunError]()
+        with warnings.catch_warnings():
+            # The whole model's report names a wild sample once, and by the user's own channel.
+            warnings.filterwarnings("ignore", ".* is wild at ")
+            for mode in modes:
+                if control.is_interrupted:
+                    break
+                try:
+                    trials += filter(None, [corrected(self._black, runs, self.outputs, mode, options, control)])
+                except FreerunError as error:
+                    failures[mode] = error
+        if failures and not trials:
+            raise FreerunError(f"The black part cannot be fitted. {next(iter(failures.values()))}")
+        return trials, [f"The {mode} form could not be fitted. {error}" for mode, error in failures.items()]
 
     def bands(
         self,
@@ -189,11 +225,15 @@ class GreyBox(Model):
         """As for a `GPNARX`. With another black part or none, they are of the size of the held-out errors."""
         if horizon not in (None, 1):
             raise FreerunError(f"Bands are for the free run, or for horizon=1, not {horizon!r}.")
-        found, reach = [], deviations(level)
+        found, reach, seed = [], deviations(level), whole_number(seed, "seed", 0)
         plain = np.array(self._fitted.errors) / deviations(0.95)
         for record in as_records(data):
+            if horizon:
+                mean = np.reshape(self.predict(record), (len(record), -1))
             physics = self._physics(record, 0 if horizon else warmup, None, bool(horizon))
-            mean = self._predictions(record, 1) if horizon else self._corrected(record, physics, warmup).outputs
+            if not horizon:
+                mean, diverged_at, _ = self._corrected(record, physics, warmup)
+                self._warn_of_divergence(record, diverged_at)
             spread = _MARGIN * plain
             for correction in self._corrections[:1]:
                 own, weights = correction.record(physics, record.periodic)
@@ -234,9 +274,8 @@ class GreyBox(Model):
         if self._corrections:
             discrete_interval(Experiment.of(record, self._input_ports, None), dt)
         states = self._states if self._corrections else []
-        return physics_of(
-            self._white, record, states, warmup, initial, is_measured or (warmup != 0 and record.y is not None)
-        )
+        is_measured = is_measured or (warmup != 0 and record.y is not None)
+        return physics_of(self._white, record, states, warmup, initial, is_measured, bool(self._corrections))
 
     def _warmup(self, record: Data, physics: Physics, warmup: int | None) -> int:
         if warmup is not None or not self._corrections or record.y is None:
@@ -258,12 +297,16 @@ class GreyBox(Model):
         outputs, warmup = physics.run.outputs, self._warmup(record, physics, warmup)
         for correction in self._corrections:
             own, weights = correction.record(physics, record.periodic)
-            run = correction.black._free_run(own, warmup, None).outputs
+            run, diverged_at, _ = correction.black._free_run(own, warmup, correction.initial(physics, warmup))
+            if diverged_at is not None:
+                warn(f"The black part diverged at sample {diverged_at}, and is left out of the run from there on.")
             outputs = outputs + correction.trust.share * weights * correction.change(physics, run)
         return FreeRun(self._limited(outputs), physics.run.diverged_at, warmup)
 
     def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
-        return self._corrected(record, self._physics(record, warmup, initial), warmup)
+        physics = self._physics(record, warmup, initial)
+        # The user's own start takes the place of the black part's warm-up too.
+        return self._corrected(record, physics, warmup if initial is None else physics.run.warmup)
 
     def _predictions(self, record: Data, horizon: int) -> Array:
         physics = self._physics(record, 0, None, True)
@@ -271,9 +314,14 @@ class GreyBox(Model):
             return self._white._predictions(record, horizon)
         correction = self._corrections[0]
         own, weights = correction.record(physics, record.periodic)
-        return self._limited(
-            physics.run.outputs + weights * correction.change(physics, correction.black._predictions(own, horizon))
-        )
+        found = physics.run.outputs + correction.change(physics, correction.black._predictions(own, horizon))
+        # The white box's own prediction reads the measurements, so it is a better refuge than its free run.
+        weights = weights * correction.familiarity(physics, horizon)
+        if (weights < 1).any():
+            white = self._white._predictions(record, horizon)
+            white = np.where(np.isnan(white), physics.run.outputs, white)
+            found = np.where(weights < 1, weights * found + (1 - weights) * white, found)
+        return self._limited(found)
 
     def _describe(self) -> dict[str, Any]:
         form = {

@@ -1,14 +1,15 @@
 """What a grey box takes from its white box."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays import Array
 from .._data import Data
-from .._errors import unknown_name
+from .._errors import FreerunError, unknown_name
+from .._lagged import Lagged
 from .._model import FreeRun, Model
 from .._training.experiment import Experiment
 from .._whitebox.model import StateSpace
@@ -21,6 +22,8 @@ class Physics(NamedTuple):
     """The white box's outputs, and then any states."""
     residuals: Array | None
     """What was measured, less the run."""
+    is_at_rest: bool
+    """Whether the run starts settled or periodic, and not from initial states."""
 
 
 def state_names(white: Model, wanted: Sequence[str] | bool) -> list[str]:
@@ -32,6 +35,8 @@ def state_names(white: Model, wanted: Sequence[str] | bool) -> list[str]:
             {spec.nodes[place][1] for _, place in spec.outputs if spec.nodes[place][0] == "state"} if spec else set()
         )
         return [name for name in known if name not in shown] * wanted
+    if not isinstance(wanted, Iterable):
+        raise FreerunError(f"states must be a list of names, True or False, not {wanted!r}.")
     for name in set(wanted) - set(known):
         raise unknown_name("state", name, known)
     return list(wanted)
@@ -44,15 +49,21 @@ def physics_of(
     warmup: int | None,
     initial: Mapping[str, float] | None,
     is_measured: bool,
+    is_feature: bool = True,
 ) -> Physics:
+    """`is_feature` says whether a black part will read the run."""
     run = white._free_run(record, warmup, initial)
+    if is_feature and isinstance(white, Lagged) and run.warmup > white.longest_lag:
+        # Through its warm-up it repeats the measurements, but the black part has learnt from its free run.
+        run = white._free_run(record, white.longest_lag, initial)._replace(warmup=run.warmup)
     experiment = Experiment.of(record, white._input_ports, white._output_ports if is_measured else None)
     features = {f"white {name}": values for name, values in zip(white.outputs, run.outputs.T, strict=True)}
     if states and isinstance(white, StateSpace):
         found = white._state_run(record, warmup, initial)[0]
         features |= {f"state {name}": found[name] for name in states}
     residuals = None if experiment.measured is None else experiment.measured - run.outputs
-    return Physics(run, dict(zip(white.inputs, experiment.inputs, strict=True)), features, residuals)
+    is_at_rest = record.periodic or (initial is None and not isinstance(white, StateSpace))
+    return Physics(run, dict(zip(white.inputs, experiment.inputs, strict=True)), features, residuals, is_at_rest)
 
 
 def output_limits(white: Model) -> Array:
