@@ -162,6 +162,20 @@ def test_a_form_that_cannot_be_fitted_leaves_the_others(white, monkeypatch):
     assert (fitted.mode, "residual form could not be fitted" in str(fitted)) == ("feature", True)
 
 
+@pytest.mark.parametrize("part", ["white", "black"])
+def test_ctrl_c_in_either_part_gives_a_grey_box(white, monkeypatch, part):
+    best = fr.NARX(1, 1, 1).fit(TRAIN)
+
+    def fit(*_, **__):
+        raise fr.Interrupted(best)
+
+    monkeypatch.setattr(fr.NARX, "fit", fit)
+    with pytest.raises(fr.Interrupted) as caught:
+        (fr.GreyBox(fr.NARX()) if part == "white" else fr.GreyBox(white, fr.NARX())).fit(TRAIN)
+    assert caught.value.best.mode == "white"
+    assert caught.value.best.score(TEST).nmse < 50
+
+
 def test_a_black_part_that_diverges_is_named(white, monkeypatch):
     fitted = fr.GreyBox(white, fr.GPNARX(1, 1), "residual").fit(TRAIN[:150])
     monkeypatch.setattr(fr.GPNARX, "_run", lambda self, outputs, *_: np.full((len(outputs) - 1, 1), np.nan))

@@ -149,7 +149,12 @@ class GreyBox(Model):
         with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
             options = {"seed": control.seed, "threads": as_threads(threads), "progress": progress}
             if not self._white._is_ready:
-                model._white = self.white.fit(records, **options, **({"loss": loss} if loss == "huber" else {}))
+                try:
+                    model._white = self.white.fit(records, **options, **({"loss": loss} if loss == "huber" else {}))
+                except KeyboardInterrupt as stop:
+                    if (best := getattr(stop, "best", None)) is None:
+                        raise
+                    model._white, control.is_interrupted = best, True
             model._fit_black(records, options | {"method": method, "polish": polish}, loss, control)
         return control.delivered(model)
 
@@ -209,7 +214,10 @@ class GreyBox(Model):
                     trials += filter(None, [corrected(self._black, runs, self.outputs, mode, options, control)])
                 except FreerunError as error:
                     failures[mode] = error
-        if failures and not trials:
+                except KeyboardInterrupt:
+                    # What the black part has so far is no grey box. The forms already fitted make one.
+                    control.is_interrupted = True
+        if failures and not trials and not control.is_interrupted:
             raise FreerunError(f"The black part cannot be fitted. {next(iter(failures.values()))}")
         return trials, [f"The {mode} form could not be fitted. {error}" for mode, error in failures.items()]
 
