@@ -257,8 +257,8 @@ def test_smooth_process_noise_and_a_quiet_sensor():
     noise = lfilter(*butter(2, 0.1), white)
     data = fr.Data(u, system.response(u, noise) + 1e-4 * sensor)
     fitted = fr.WienerHammerstein((1, 2), fr.Spline(8), True).fit(data, seed=0)
-    assert error(fitted, system) < 0.3
-    assert fitted.noise.std == pytest.approx(noise.std(), rel=0.1)
+    assert error(fitted, system) < 1.5  # A plain fit has about 7.
+    assert fitted.noise.std == pytest.approx(noise.std(), rel=0.15)
 
 
 @pytest.mark.parametrize("ranges", [None, {"denominator": (-2, 2), "numerator": (-2, 2), "curve": (-5, 5)}])

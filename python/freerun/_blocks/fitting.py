@@ -80,7 +80,8 @@ class Fitting:
                 linear = Linear(total).fit(data, loss="huber" if self.is_robust else "squares", **options)
             except FreerunError:
                 # It needs unbroken stretches of output. Filled gaps are good enough for a start.
-                linear = Linear().fit(list(map(_filled, data, weights)), **options | {"weights": None})
+                del options["weights"]
+                linear = Linear().fit(list(map(_filled, data, weights)), **options)
         numerator, denominator = linear.transfer_function
         delay = linear.delay or 0
         return Roots(factors_of(denominator), factors_of(numerator[delay:]), delay)
@@ -218,7 +219,8 @@ class Fitting:
 
 
 def _filled(record: Data, weights: Array) -> Data:
-    y = np.ravel(record.y)
+    assert record.y is not None
+    y = record.y.ravel()
     rows = np.flatnonzero(np.isfinite(y) & (weights[:, 0] > 0))
     return Data(record.u, np.interp(np.arange(len(y)), rows, y[rows]) if len(rows) else y * np.nan)
 

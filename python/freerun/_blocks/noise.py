@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .bench import Trial
+import numpy as np
+
+from .bench import Bench, Trial
 from .chain import Chain
 from .curves import Polynomial, Shape, Sigmoids, Spline
 from .filters import Filter
@@ -20,34 +22,42 @@ _SAMPLES_IN_RACE, _SAMPLES_IN_CHOICE = 3000, 16_000
 _ITERATIONS = 40
 _HIGHEST_ORDER = 4
 _NEIGHBOURS, _FINALISTS, _MOST_ROUNDS = 12, 3, 4
+# White noise of this share of the output error is added to the output. With a very quiet sensor, the likelihood would
+# otherwise bend the curve to explain faint high frequencies, at which filters of low order are never right.
+_DITHER = 3e-3
 # The bends of a nearly white noise, a slow one, and a smooth one.
 _FIRST_COLOURS = [(0.0, 0.0), (-1.5, 0.0), (-2.0, 1.5)]
 
 
 def by_likelihood(fitting: Fitting, trial: Trial) -> Noisy:
     """From an output-error fit, whose curve is blurred."""
-    return _NoiseSearch(fitting).run(trial)
+    share = math.sqrt(max(trial.cost, 1e-8) / 100)
+    # Output error tells the splits apart poorly under such noise, so its runners-up get a turn too.
+    return _NoiseSearch(fitting, share).run([each.chain for each in [trial, *fitting.whitened]])
 
 
 class _NoiseSearch:
-    def __init__(self, fitting: Fitting) -> None:
-        self._fitting, self._engines = fitting, dict[Any, Any]()
-        ((self._place, self._stated),) = fitting.form.shapes.items()
-        self._short, self._long = (
-            Likelihood(fitting.bench.excerpt(samples), self._engines)
-            for samples in (_SAMPLES_IN_RACE, _SAMPLES_IN_CHOICE)
-        )
+    """`share` is the output error's size, over the output's."""
 
-    def run(self, trial: Trial) -> Noisy:
-        # Output error tells the splits apart poorly under such noise, so its runners-up get a turn too.
-        share = math.sqrt(max(trial.cost, 1e-8) / 100)
-        best = self._race([self._with_noise(each.chain, share) for each in [trial, *self._fitting.whitened]])
+    def __init__(self, fitting: Fitting, share: float) -> None:
+        self._fitting, self._share, self._engines = fitting, share, dict[Any, Any]()
+        ((self._place, self._stated),) = fitting.form.shapes.items()
+        self._short = self._likelihood(fitting.bench.excerpt(_SAMPLES_IN_RACE))
+        self._long = self._likelihood(fitting.bench.excerpt(_SAMPLES_IN_CHOICE))
+
+    def run(self, chains: Sequence[Chain]) -> Noisy:
+        best = self._race([self._with_noise(chain) for chain in chains])
         best = self._with_best_filters(self._with_best_colour(best))
         # A truer curve shows finer differences between filters.
         best = self._with_best_colour(self._with_best_filters(self._with_best_curve(best)))
-        whole = Likelihood(self._fitting.final_bench(best.chain), self._engines)
-        best = whole.descend([best], _ITERATIONS)[0]
-        return best._replace(chain=best.slid, slide=())
+        best = self._likelihood(self._fitting.final_bench(best.chain)).descend([best], _ITERATIONS)[0]
+        own = math.exp(2 * best.sensor) - (_DITHER * self._share) ** 2
+        return best._replace(chain=best.slid, slide=(), sensor=math.log(own) / 2 if own > 0 else -math.inf)
+
+    def _likelihood(self, bench: Bench) -> Likelihood:
+        random, size = self._fitting.random, _DITHER * self._share
+        records = [replace(r, measured=random.normal(np.asarray(r.measured), size)) for r in bench.records]
+        return Likelihood(replace(bench, records=records), self._engines)
 
     def _race(self, starts: Sequence[Noisy]) -> Noisy:
         self._fitting.control.progress.show("Following the noise")
@@ -57,10 +67,10 @@ class _NoiseSearch:
             starts = [start._replace(starts=None) for start in starts[:_FINALISTS]]
         return self._long.descend(self._long.descend(starts, 12)[:1], _ITERATIONS)[0]
 
-    def _with_noise(self, chain: Chain, share: float) -> Noisy:
+    def _with_noise(self, chain: Chain) -> Noisy:
         """The noises come first, or the filters would bend to make up for a wrong colour and lose their split."""
-        size = share * float(self._long.bench.signals(Trial(chain))[self._place].std())
-        starts = [Noisy(chain, Filter(bends, (size,)), math.log(share / 30)) for bends in _FIRST_COLOURS]
+        size = self._share * float(self._long.bench.signals(Trial(chain))[self._place].std())
+        starts = [Noisy(chain, Filter(bends, (size,)), math.log(self._share / 30)) for bends in _FIRST_COLOURS]
         return self._short.descend(starts, 20, is_chain_held=True)[0]
 
     def _with_best_colour(self, best: Noisy) -> Noisy:
