@@ -115,10 +115,10 @@ def test_slopes_see_a_switch_move():
     t = np.linspace(0, 10, 101)
     data = fr.Data(None, np.maximum(t - 4, 0), t=t)
     task = Task(model._engine, [Experiment.of(data, model._input_ports, model._output_ports)], np.array([100.0]))
-    gradient, _ = task.problem(model._setup).linearize([0.4], trusted_slopes(task))
+    _, ((_, rows),) = task.problem(model._setup).jacobian([0.4], trusted_slopes(task), len(t))
     # At a rate of 0.5 the output is t - 1 / rate from t = 2 on, so its slope in the rate is 4.
     residual = np.maximum(t - 2, 0) - data.y
-    assert gradient[0] == pytest.approx(np.mean(4 * residual), rel=0.03)
+    assert rows[::2] @ rows[1::2] == pytest.approx(np.mean(4 * residual), rel=0.03)
     assert model.fit(data, seed=0).params["rate"] == pytest.approx(0.25, rel=1e-3)
 
 

@@ -2,6 +2,7 @@
 
 from . import catalog, datasets, narx, optimizers, signals
 from ._bands import Bands
+from ._bayes import ModelAverage, Posterior, average
 from ._blocks import (
     Curve,
     Hammerstein,
@@ -23,11 +24,12 @@ from ._gp import GPNARX
 from ._greybox import GreyBox
 from ._model import Model, load
 from ._narx import NARX, Linear
-from ._param import Param
+from ._param import LogNormal, Normal, Param
 from ._score import Score
 from ._search import History, Result, minimize
 from ._settings import backend, backends
 from ._whitebox import ODE, Discrete
+from ._whitebox.profile import Profile
 
 __all__ = [
     "GPNARX",
@@ -47,10 +49,15 @@ __all__ = [
     "Interrupted",
     "Linear",
     "LinearBlock",
+    "LogNormal",
     "Model",
+    "ModelAverage",
+    "Normal",
     "Param",
     "Polynomial",
+    "Posterior",
     "ProcessNoise",
+    "Profile",
     "Result",
     "Score",
     "Sigmoids",
@@ -59,6 +66,7 @@ __all__ = [
     "Wiener",
     "WienerHammerstein",
     "__version__",
+    "average",
     "backend",
     "backends",
     "catalog",

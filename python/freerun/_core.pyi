@@ -8,6 +8,7 @@ from ._arrays import Array, Mask
 __all__ = [
     "Equations",
     "Forward",
+    "Inference",
     "Library",
     "Paths",
     "Polynomial",
@@ -62,7 +63,13 @@ class Equations:
 @final
 class System:
     def __new__(
-        cls, equations: Equations, scheme: str, huber: Sequence[float] | None, feedback: Any, backend: str
+        cls,
+        equations: Equations,
+        scheme: str,
+        huber: Sequence[float] | None,
+        feedback: Any,
+        backend: str,
+        noise_lags: int | None,
     ) -> System: ...
     def simulate(self, course: Any, values: Sequence[float]) -> tuple[Array, int | None, bool]:
         """The outputs, row after row, the sample at which the run diverged, and whether it was stiff."""
@@ -80,10 +87,32 @@ class Problem:
     @property
     def dimensions(self) -> int: ...
     def costs(self, points: Array) -> Array: ...
-    def linearize(self, point: Sequence[float], slopes: _Slopes) -> tuple[Array, Array]:
-        """J' r, and J' J row after row."""
+    def jacobian(
+        self, point: Sequence[float], slopes: _Slopes, samples: int
+    ) -> tuple[Array, list[tuple[list[int], Array]]]:
+        """J' J, and for each record its axes and its first rows of [J r], by sample and output. The arrays are flat."""
     def descend(self, starts: Array, slopes: _Slopes, iterations: int, tolerance: float) -> tuple[Array, Array, int]:
         """The ends row after row, their costs, and how many evaluations they took."""
+
+@final
+class Inference:
+    def __new__(
+        cls, problem: Problem, noises: Sequence[tuple[float, float, float, float | None]], lags: int
+    ) -> Inference:
+        """The problem's system has `noise_lags=lags`. A noise has the fields of the Rust structure."""
+    def costs(self, points: Array) -> Array:
+        """Minus the log likelihood, but for a constant."""
+    def noise_fits(self, points: Array) -> Array:
+        """For each point and output, each order's log probability and then a Cholesky factor."""
+    def sample(
+        self,
+        prior: tuple[Sequence[tuple[float, float] | None], float],
+        start: Sequence[tuple[float, Sequence[float], Sequence[float]]],
+        particles: int,
+        runs: int,
+        seed: int,
+    ) -> list[tuple[Array, list[float], float, float, int, int, float]]:
+        """`start` has each Gaussian's weight, mean and flat covariance. A run gives a Rust `Sample`'s fields."""
 
 @final
 class Run:
@@ -170,6 +199,8 @@ class Regression:
         """One output after another."""
     def products(self, model: _Fit, extra: Sequence[int], folds: int) -> list[Array]:
         """[J r]' [J r] for each fold and then for the leads. J is by the terms, `extra` and the starts."""
+    def rows(self, model: _Fit, samples: int) -> list[Array]:
+        """Each record's first rows of [J r], flat."""
     def survey(self, model: _Fit, candidates: Sequence[int], most_rows: int) -> tuple[Array, Array, Array]:
         """[J r]' [J r], each candidate's products with [J r], and its product with itself."""
 

@@ -1,5 +1,6 @@
 """What every model family shares: the free run, its score, and the model file."""
 
+import contextlib
 import json
 import os
 from abc import ABC, abstractmethod
@@ -11,14 +12,19 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array
+from ._bands import Bands, deviations
 from ._data import Data, Ports, Records, as_records
 from ._errors import FreerunError, warn, whole_number
 from ._files import PathLike, write_atomically
 from ._score import Score, score_of
 from ._search import Result
 from ._step import step_response
+from ._training.report import Report
+from ._training.uncertainty import Uncertainty
 
 FORMAT, VERSION = "freerun-model", 1
+# Bands are linear in the estimates' errors, which a full-sized draw would carry off a curved ridge or make unstable.
+_DRAWS, _NUDGE = 64, 0.03
 
 
 class FreeRun(NamedTuple):
@@ -55,6 +61,41 @@ class Model(ABC):
     @property
     def outputs(self) -> tuple[str, ...]:
         return self._output_ports.names
+
+    @property
+    @abstractmethod
+    def params(self) -> dict[str, float]: ...
+
+    @property
+    @abstractmethod
+    def report(self) -> Report | None: ...
+
+    @abstractmethod
+    def with_params(self, /, **values: Any) -> Self: ...
+
+    @property
+    def stderr(self) -> dict[str, float]:
+        """The standard error of each of `params` that a fit estimated. It allows for coloured residuals.
+
+        It is infinite for one that the data cannot determine. A process's hyperparameters have none.
+        """
+        errors = self._estimation.stderr if self._estimation else {}
+        return {name: errors[name] for name in self.params if name in errors}
+
+    @property
+    def correlations(self) -> Array:
+        """Between the estimates, in the order of `stderr`. They are NaN beside one that is undetermined."""
+        return self._estimation.correlations_of([*self.stderr]) if self._estimation else np.zeros((0, 0))
+
+    @property
+    def covariance(self) -> Array:
+        """In the order of `stderr`."""
+        errors = np.array([*self.stderr.values()])
+        return self.correlations * errors * errors[:, None]
+
+    @property
+    def _estimation(self) -> Uncertainty | None:
+        return self.report.uncertainty if self.report else None
 
     @property
     def _is_ready(self) -> bool:
@@ -144,6 +185,70 @@ class Model(ABC):
             measured.append(record._outputs.values[run.warmup :, columns])
         return score_of(np.concatenate(simulated), np.concatenate(measured), self._output_ports.names)
 
+    def bands(
+        self,
+        data: Records,
+        *,
+        level: float = 0.95,
+        horizon: int | None = None,
+        warmup: int | None = None,
+        seed: int = 0,
+    ) -> Any:
+        """Where a share `level` of the measurements should lie, as `Bands`; for a list of records, a list of them.
+
+        They are around `simulate`'s free run, or with `horizon=1` around `predict`. A parametric model's allow for
+        the errors in its estimates and for residuals as large as in training. A process's come from sampled
+        trajectories, scaled to cover the errors on held-out blocks of the training data.
+        """
+        if horizon not in (None, 1):
+            raise FreerunError(f"Bands are for the free run, or for horizon=1, not {horizon!r}.")
+        found, reach = [], deviations(level)
+        for record in as_records(data):
+            mean, spread = self._mean_and_spread(record, horizon, warmup, whole_number(seed, "seed", 0))
+            found.append(
+                Bands(*(shaped(self._limited(mean + side * reach * spread, side), record) for side in (-1, 0, 1)))
+            )
+        return found[0] if isinstance(data, Data) else found
+
+    def _mean_and_spread(self, record: Data, horizon: int | None, warmup: int | None, seed: int) -> tuple[Array, Array]:
+        if not self.report:
+            raise FreerunError("Bands need the errors that a fit leaves. Use the model that fit returns, unchanged.")
+        if (self.report.criterion == "one_step") != bool(horizon):
+            way = "by its free run" if horizon else "one step ahead"
+            raise FreerunError(
+                f"The model was fitted {way}, so it has bands only with horizon={None if horizon else 1}."
+            )
+
+        def run(model: Model) -> Array:
+            return model._predictions(record, 1) if horizon else model._free_run(record, warmup, None).outputs
+
+        mean = np.reshape(self.predict(record) if horizon else self.simulate(record, warmup=warmup), (len(record), -1))
+        squares, counts, known = np.zeros(mean.shape), np.zeros(mean.shape), self._estimates
+        if errors := self._estimation:
+            for change in _NUDGE * errors.changes(_DRAWS, np.random.default_rng(seed)):
+                # A draw can cross a limit that the estimate only just keeps to, such as that of stability.
+                with contextlib.suppress(FreerunError), np.errstate(all="ignore"):
+                    gaps = (
+                        run(self._nudged({n: known[n] + c for n, c in zip(errors.names, change, strict=True)})) - mean
+                    ) / _NUDGE
+                    squares, counts = squares + np.nan_to_num(gaps) ** 2, counts + np.isfinite(gaps)
+        return mean, np.sqrt(
+            squares / np.maximum(counts, 1) + np.array([self.report.rmse[n] for n in self.outputs]) ** 2
+        )
+
+    def _limited(self, outputs: Array, side: int = 0) -> Array:
+        """A run, or the band to one side of it, within what the outputs can be."""
+        return outputs
+
+    @property
+    def _estimates(self) -> dict[str, float]:
+        """A value for everything that has a standard error."""
+        return self.params
+
+    def _nudged(self, values: Mapping[str, float]) -> Self:
+        """With other values for some of `_estimates`, and otherwise as fitted."""
+        return self.with_params(**values)
+
     def step_response(
         self,
         samples: int | None = None,
@@ -201,6 +306,18 @@ class Model(ABC):
 def shaped(outputs: Array, record: Data) -> Array:
     is_column = record.y is not None and record.y.shape[1:] == (1,)
     return outputs[:, 0] if outputs.shape[1] == 1 and not is_column else outputs
+
+
+def by_name(models: Any) -> dict[str, Any]:
+    """A dict as it is. The entries of a list are named after their classes."""
+    if not isinstance(models, Mapping | list | tuple) or not models:
+        raise FreerunError(f"models must be a dict by name or a list, with at least one, not {models!r}.")
+    if isinstance(models, Mapping):
+        return {str(name): model for name, model in models.items()}
+    kinds = [type(model).__name__ for model in models]
+    return {
+        kind + f" {n + 1}" * (kinds.count(kind) > 1): m for n, (kind, m) in enumerate(zip(kinds, models, strict=True))
+    }
 
 
 def load(path: PathLike) -> Any:

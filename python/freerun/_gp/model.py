@@ -8,12 +8,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .._arrays import Array, Mask
-from .._bands import Bands, deviations
-from .._data import Data, Records, as_records
+from .._data import Data, Records
 from .._errors import FreerunError, positive_number, unknown_name, whole_number
 from .._json import restored
 from .._lagged import Frame, Lagged, Lags, LagsLike, Training
-from .._model import shaped
 from .._search import Control, Options
 from .._settings import as_threads
 from .._text import aligned
@@ -195,28 +193,6 @@ class GPNARX(Lagged):
         )
         model._known_frame = training.frame(replace(report, evaluations=len(selection.candidates)))
         return model
-
-    def bands(
-        self,
-        data: Records,
-        *,
-        level: float = 0.95,
-        horizon: int | None = None,
-        warmup: int | None = None,
-        seed: int = 0,
-    ) -> Any:
-        """Where a share `level` of the measurements should lie, as `Bands`; for a list of records, a list of them.
-
-        They are around `simulate`'s free run, or with `horizon=1` around `predict`. The free run's come from sampled
-        trajectories, widened or narrowed to cover the errors on the held-out blocks of the training data.
-        """
-        if horizon not in (None, 1):
-            raise FreerunError(f"Bands are for the free run, or for horizon=1, not {horizon!r}.")
-        found, reach = [], deviations(level)
-        for record in as_records(data):
-            mean, spread = self._mean_and_spread(record, horizon, warmup, whole_number(seed, "seed", 0))
-            found.append(Bands(*(shaped(mean + side * reach * spread, record) for side in (-1, 0, 1))))
-        return found[0] if isinstance(data, Data) else found
 
     def _mean_and_spread(self, record: Data, horizon: int | None, warmup: int | None, seed: int) -> tuple[Array, Array]:
         if horizon:

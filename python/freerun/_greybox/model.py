@@ -9,14 +9,14 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .._arrays import Array
-from .._bands import Bands, deviations
+from .._bands import deviations
 from .._data import Data, Ports, Records, as_records
-from .._errors import FreerunError, unknown_name, warn, whole_number
+from .._errors import FreerunError, unknown_name, warn
 from .._gp import GPNARX
 from .._gp.wild import is_wild
 from .._json import restored
 from .._lagged import Training
-from .._model import FreeRun, Model, restored_model, shaped
+from .._model import FreeRun, Model, restored_model
 from .._narx import NARX, Linear
 from .._search import Control, Options
 from .._settings import as_threads
@@ -24,6 +24,7 @@ from .._text import aligned
 from .._training.experiment import Experiment
 from .._training.report import Report, heading
 from .._training.timing import discrete_interval
+from .._training.uncertainty import Uncertainty
 from .correction import EXACT, Correction, Trial, blended, corrected
 from .physics import Physics, output_limits, physics_of, state_names
 
@@ -221,40 +222,28 @@ class GreyBox(Model):
             raise FreerunError(f"The black part cannot be fitted. {next(iter(failures.values()))}")
         return trials, [f"The {mode} form could not be fitted. {error}" for mode, error in failures.items()]
 
-    def bands(
-        self,
-        data: Records,
-        *,
-        level: float = 0.95,
-        horizon: int | None = None,
-        warmup: int | None = None,
-        seed: int = 0,
-    ) -> Any:
-        """As for a `GPNARX`. With another black part or none, they are of the size of the held-out errors."""
-        if horizon not in (None, 1):
-            raise FreerunError(f"Bands are for the free run, or for horizon=1, not {horizon!r}.")
-        found, reach, seed = [], deviations(level), whole_number(seed, "seed", 0)
+    @property
+    def _estimation(self) -> Uncertainty | None:
+        return self._white._estimation
+
+    def _mean_and_spread(self, record: Data, horizon: int | None, warmup: int | None, seed: int) -> tuple[Array, Array]:
+        """As a `GPNARX`'s. With another black part or none, the spread is that of the held-out errors."""
+        physics = self._physics(record, 0 if horizon else warmup, None, bool(horizon))
+        if horizon:
+            mean = np.reshape(self.predict(record), (len(record), -1))
+        else:
+            mean, diverged_at, _ = self._corrected(record, physics, warmup)
+            self._warn_of_divergence(record, diverged_at)
         plain = np.array(self._fitted.errors) / deviations(0.95)
-        for record in as_records(data):
-            if horizon:
-                mean = np.reshape(self.predict(record), (len(record), -1))
-            physics = self._physics(record, 0 if horizon else warmup, None, bool(horizon))
-            if not horizon:
-                mean, diverged_at, _ = self._corrected(record, physics, warmup)
-                self._warn_of_divergence(record, diverged_at)
-            spread = _MARGIN * plain
-            for correction in self._corrections[:1]:
-                own, weights = correction.record(physics, record.periodic)
-                spread = _MARGIN * np.array(self._fitted.left) / deviations(0.95)
-                if isinstance(correction.black, GPNARX):
-                    spread = correction.black._mean_and_spread(
-                        own, horizon, self._warmup(record, physics, warmup), seed
-                    )[1] * (1 if horizon else correction.trust.narrowing)
-                spread = np.maximum(spread, 2 * (1 - weights) * plain)
-            found.append(
-                Bands(*(shaped(self._limited(mean + side * reach * spread, side), record) for side in (-1, 0, 1)))
-            )
-        return found[0] if isinstance(data, Data) else found
+        if not self._corrections:
+            return mean, np.broadcast_to(_MARGIN * plain, mean.shape)
+        correction = self._corrections[0]
+        own, weights = correction.record(physics, record.periodic)
+        spread = _MARGIN * np.array(self._fitted.left) / deviations(0.95)
+        if isinstance(correction.black, GPNARX):
+            spread = correction.black._mean_and_spread(own, horizon, self._warmup(record, physics, warmup), seed)[1]
+            spread = spread * (1 if horizon else correction.trust.narrowing)
+        return mean, np.maximum(spread, 2 * (1 - weights) * plain)
 
     def with_params(self, /, **values: Any) -> Self:
         """A copy with other values in the white box, and the same black part."""

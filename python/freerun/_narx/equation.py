@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -16,6 +16,7 @@ from .._errors import finite_number, whole_number
 from .._lagged import Lag
 from .._lagged.lags import LONGEST_LAG
 from .._settings import backend
+from .._training.uncertainty import error_text
 from .own_terms import OwnTerms
 from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary
 
@@ -59,21 +60,12 @@ class Equation:
     @cached_property
     def expanded(self) -> Self:
         """The same with the centres multiplied out, and the terms in reading order."""
-        centres = self.words.centres + (0.0,) * len(self.words.outputs)
         parts: defaultdict[Term, list[float]] = defaultdict(list)
-        for output in filter(centres.__getitem__, range(len(self.words.outputs))):
-            parts[Term(output)].append(centres[output])
+        for output in filter(self.words.centres.__getitem__, range(len(self.words.outputs))):
+            parts[Term(output)].append(self.words.centres[output])
         for term, coefficient in self.coefficients.items():
-            binomials = [
-                [
-                    ((lag,) * kept, math.comb(power, kept) * (-centres[lag.signal]) ** (power - kept))
-                    for kept in range(0 if centres[lag.signal] else power, power + 1)
-                ]
-                for lag, power in Counter(term.factors).items()
-            ]
-            for choice in product(*binomials):
-                factors = tuple(lag for lags, _ in choice for lag in lags)
-                parts[term._replace(factors=factors)].append(coefficient * math.prod(value for _, value in choice))
+            for part, factor in self.multiplied_out(term):
+                parts[part].append(coefficient * factor)
 
         def order(term: Term) -> tuple[Any, ...]:
             kind = 4 if self.words.is_noise(term) else 3 if term.own is not None else 1 if term.factors else 2
@@ -81,6 +73,20 @@ class Equation:
 
         words = replace(self.words, centres=(0.0,) * len(self.words.centres))
         return type(self)(words, {term: math.fsum(parts[term]) for term in sorted(parts, key=order)})
+
+    def multiplied_out(self, term: Term) -> Iterator[tuple[Term, float]]:
+        """A product of centred signals, as multiples of products of the signals themselves."""
+        centres = self.words.centres + (0.0,) * len(self.words.outputs)
+        binomials = [
+            [
+                ((lag,) * kept, math.comb(power, kept) * (-centres[lag.signal]) ** (power - kept))
+                for kept in range(0 if centres[lag.signal] else power, power + 1)
+            ]
+            for lag, power in Counter(term.factors).items()
+        ]
+        for choice in product(*binomials):
+            factors = tuple(lag for lags, _ in choice for lag in lags)
+            yield term._replace(factors=factors), math.prod(value for _, value in choice)
 
     def sides(self, output: int) -> tuple[dict[str, float], dict[str, float]]:
         """One output's numerator and denominator, by the names of their terms."""
@@ -93,11 +99,16 @@ class Equation:
                 above[self.words.name(term)] = value
         return above, below
 
-    def lines(self) -> list[str]:
+    def lines(self, errors: Mapping[str, float] = {}) -> list[str]:
+        """`errors` has standard errors, by the terms' labels."""
         lines = []
         for output, name in enumerate(self.words.outputs):
-            above, below = self.sides(output)
-            body = _sum(above) if len(below) == 1 else ["(", *_sum(above), ") / (", *_sum(below), ")"]
+            (above, below), terms = self.sides(output), [t for t in self.expanded.coefficients if t.output == output]
+            top, bottom = (
+                [errors.get(self.words.label(t)) for t in terms if t.is_below == side] for side in (False, True)
+            )
+            body = _sum(above, top)
+            body = body if len(below) == 1 else ["(", *body, ") / (", *_sum(below, [None, *bottom]), ")"]
             lines += [f"{name}[k] = {body[0]}", *(" " * (len(name) + 6) + line for line in body[1:])]
         return lines
 
@@ -140,5 +151,8 @@ def table(words: Vocabulary, signals: Any, weights: Array | float, is_fed: Mask 
     return rows
 
 
-def _sum(terms: Mapping[str, float]) -> list[str]:
-    return [f"{'-' if v < 0 else '+'} {abs(v):.6g}" + f" {name}" * (name != "1") for name, v in terms.items()] or ["0"]
+def _sum(terms: Mapping[str, float], errors: Sequence[float | None]) -> list[str]:
+    lines = [f"{'-' if v < 0 else '+'} {abs(v):.6g}" + f" {name}" * (name != "1") for name, v in terms.items()]
+    width = max(map(len, lines), default=0)
+    pairs = zip(lines, errors, strict=True)
+    return [line if error is None else f"{line:{width}}   ({error_text(error)})" for line, error in pairs] or ["0"]

@@ -13,6 +13,7 @@ from .._training.memory import WHITE, memory_of
 from .._training.robust import huber_thresholds
 from .choice import Choice, Job
 from .equation import Equation
+from .errors import uncertainty
 from .problem import EXACT, Fit, Problem
 from .terms import Library
 from .trials import Trials
@@ -130,6 +131,9 @@ def frame_of(outcome: Outcome, job: Job, loss: str, notes: list[str]) -> Frame:
     report = problem.training.report(run, problem.counts, job.control.seed, loss, choice.message, notes)
     criterion = "free_run" if problem.is_free else "one_step"
     report = replace(report, criterion=criterion, evaluations=choice.evaluations, failures=choice.failures)
+    if fit.terms:
+        errors = uncertainty(problem, fit)
+        report = replace(report, uncertainty=errors, unidentifiable=[*map(list, errors.groups)])
     order = max((lag for signal, lag in outcome.equation.library.lags if signal < problem.outputs), default=0)
     return problem.training.frame(
         report, problem.training.usual_pasts(run, problem.library.lead, order) if is_noisy else ()

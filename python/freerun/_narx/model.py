@@ -184,7 +184,7 @@ class PolynomialModel(Lagged):
             return f"{type(self).__name__}({self._stated()}), not yet fitted"
         report = self.report
         lines = [heading(type(self).__name__, self.inputs, self.outputs, report), ""]
-        lines += [f"  {line}" for line in self._equation.lines()]
+        lines += [f"  {line}" for line in self._equation.lines(self.stderr)]
         return "\n".join(
             [*lines, "", *aligned(self._facts() + (report.scores() + report.facts() if report else []))]
         ).rstrip()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .._score import Score
+from .uncertainty import Uncertainty
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,26 @@ class Report:
     unidentifiable: list[list[str]] = field(default_factory=list)
     """A name alone has no effect on the fit. Names together have effects that can cancel."""
     warnings: list[str] = field(default_factory=list)
+    uncertainty: Uncertainty | None = field(default=None, repr=False)
+    """What the model's `stderr` and `covariance` are read from."""
 
     def __post_init__(self) -> None:
         if any(self.nmse.get(name, -1) < 0 for name in self.rmse):
             raise ValueError("the fit's scores are out of range")
+
+    @property
+    def stderr(self) -> dict[str, float]:
+        """Of everything that was estimated, the first record's initial states included."""
+        return self.uncertainty.stderr if self.uncertainty else {}
 
     def scores(self) -> list[tuple[str, str]]:
         kind = ", one step ahead" * (self.criterion == "one_step")
         return [(f"Training {n}", f"{Score(self.rmse[n], self.nmse[n], self.samples)}{kind}") for n in self.rmse]
 
     def facts(self) -> list[tuple[str, str]]:
-        search = [("Search", f"{self.search} (seed {self.seed})")]
+        search = (self.uncertainty.facts() if self.uncertainty else []) + [
+            ("Search", f"{self.search} (seed {self.seed})")
+        ]
         return search + [("Loss", self.loss)] * (self.loss != "squares") + [("Note", note) for note in self._notes()]
 
     def _notes(self) -> list[str]:

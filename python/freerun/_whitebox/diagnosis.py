@@ -3,27 +3,46 @@
 import numpy as np
 
 from .._arrays import Array
-from .polish import Estimate, trusted_slopes
+from .._training.covariance import Spread, Stretch, directions_of, samples_to_keep, spread_of
+from .._training.uncertainty import Uncertainty
+from .engine import Setup
+from .polish import exact_slopes, trusted_slopes
 from .specification import is_users
 from .task import Task
 
+# An effect is how far the whole range would move the run, in tenths of the output's spread.
+_LEAST_EFFECT, _LEAST_STRENGTH = 1e-6, 1e-11
+# Differences across a switch are rough, and can give this much strength to a direction that has none.
+_ROUGH_STRENGTH = 1e-3
 
-def unidentifiable(task: Task, estimate: Estimate) -> list[list[str]]:
-    """Unknowns with no effect on the fit, one to a list, and together those whose effects can cancel."""
-    count = len(task.unknowns)
-    _, flat = task.problem(estimate.setup).linearize(estimate.point.tolist(), trusted_slopes(task))
+
+def spread_at(task: Task, point: Array, setup: Setup) -> Spread:
+    """In the coordinates of the unit box."""
+    count, outputs, problem = len(task.unknowns), len(task.variances), task.problem(setup)
+    kept = samples_to_keep(len(task.params + task.local), outputs, len(task.experiments))
+    flat, parts = problem.jacobian(point.tolist(), trusted_slopes(task), kept)
     curvature = flat.reshape(count, count)
-    sizes = np.sqrt(np.diag(curvature))
-    # The size is how far the whole range would move the run, in tenths of the output's spread.
-    has_effect = sizes > 1e-6
-    groups = [[axis] for axis in np.flatnonzero(~has_effect)]
+    stretches = [Stretch(axes, rows.reshape(-1, outputs, len(axes) + 1)) for axes, rows in parts]
+    if task.engine.switches and (rough := directions_of(curvature, _LEAST_EFFECT))[0][0] < _ROUGH_STRENGTH:
+        # Tangents see an exact redundancy, but so too a direction that only moves a switch.
+        exact = problem.jacobian(point.tolist(), exact_slopes(task), 0)[0].reshape(count, count)
+        strengths, directions, sizes = directions_of(exact, _LEAST_EFFECT)
+        null = np.linalg.qr((directions[:, strengths < _LEAST_STRENGTH] / sizes[:, None]) * rough[2][:, None])[0]
+        scaled = curvature / rough[2] / rough[2][:, None]
+        strengths, directions = np.linalg.eigh(null.T @ scaled @ null)
+        null = null @ directions[:, strengths < _ROUGH_STRENGTH]
+        rest = np.eye(count) - null @ null.T
+        curvature = rest @ scaled @ rest * rough[2] * rough[2][:, None]
+    return spread_of(curvature, stretches, _LEAST_EFFECT, _LEAST_STRENGTH)
 
-    axes = np.flatnonzero(has_effect)
-    strengths, directions = np.linalg.eigh(curvature[np.ix_(axes, axes)] / np.outer(sizes[axes], sizes[axes]))
-    entangled = axes[(directions[:, strengths < 1e-11] ** 2).sum(axis=1) > 1e-4]
-    groups += [list(entangled)] if len(entangled) else []
-    named = dict.fromkeys(tuple(dict.fromkeys(task.unknowns[axis] for axis in group)) for group in groups)
-    return [kept for names in named if (kept := [*filter(is_users, names)]) and len(kept) >= min(len(names), 2)]
+
+def uncertainty(task: Task, point: Array, setup: Setup) -> Uncertainty:
+    """Of the shared parameters, and of the first record's own."""
+    axes = [axis for axis, name in enumerate(task.params + task.local) if is_users(name)]
+    values, slopes = task.unknowns_at(point[None])[0], np.diag(task.slopes_at(point))
+    return Uncertainty.of(
+        [task.unknowns[axis] for axis in axes], values[axes], slopes[axes], spread_at(task, point, setup)
+    )
 
 
 def on_bounds(task: Task, point: Array) -> list[str]:

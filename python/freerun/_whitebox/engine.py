@@ -28,6 +28,8 @@ class Setup:
     """Each output's threshold, if the loss is Huber's."""
     integrator: str = "automatic"
     """For a model that names none. "automatic" is RK4, or the stiff step for each run that needs it."""
+    noise_lags: int | None = None
+    """For a likelihood, how many samples the noise may remember."""
 
 
 class Course(NamedTuple):
@@ -78,11 +80,11 @@ class Engine:
         self.estimated_delays = [channel for channel, name in enumerate(delays) if name in spec.free]
 
     def system(self, setup: Setup) -> _core.System:
-        key = self.spec.integrator or setup.integrator, setup.huber, backend()
+        key = self.spec.integrator or setup.integrator, setup.huber, backend(), setup.noise_lags
         if key not in self._systems:
             # Each robust fit brings thresholds of its own, which nothing will ask for again.
             self._systems = {known: system for known, system in self._systems.items() if known[1] is None}
-            self._systems[key] = system = _core.System(self._equations, key[0], key[1], self.feedback, key[2])
+            self._systems[key] = system = _core.System(self._equations, key[0], key[1], self.feedback, *key[2:])
             return system
         return self._systems[key]
 

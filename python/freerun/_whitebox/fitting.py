@@ -37,7 +37,7 @@ class _Untrackable(Exception):
 
 def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -> tuple[Outcome, Report | None]:
     """There is no report after Ctrl-C, and the estimate's cost is infinite if nothing had been found by then."""
-    _check_there_is_something_to_learn(task)
+    check_there_is_something_to_learn(task)
     open_holds = _open_holds(task)
     setup = Setup(_likely_holds(task.experiments))
     if loss == "huber":
@@ -89,6 +89,7 @@ def _report(task: Task, estimate: Estimate, result: Result, loss: str) -> Report
     for message in warnings:
         warn(message)
     scores = score_of(outputs, task.measured, names).per_output
+    uncertainty = diagnosis.uncertainty(task, estimate.point, estimate.setup)
     return Report(
         seed=result.seed,
         records=len(task.experiments),
@@ -102,12 +103,13 @@ def _report(task: Task, estimate: Estimate, result: Result, loss: str) -> Report
         evaluations=result.evaluations,
         failures=result.failures,
         on_bounds=diagnosis.on_bounds(task, estimate.point),
-        unidentifiable=diagnosis.unidentifiable(task, estimate),
+        unidentifiable=[*map(list, uncertainty.groups)],
         warnings=warnings,
+        uncertainty=uncertainty,
     )
 
 
-def _check_there_is_something_to_learn(task: Task) -> None:
+def check_there_is_something_to_learn(task: Task) -> None:
     if not task.unknowns:
         raise FreerunError("There is nothing to estimate. Give a (low, high) range, or call simulate as it is.")
     if len(task.unknowns) > MOST_DIMENSIONS:

@@ -8,9 +8,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .._arrays import Array
+from .._bayes import Posterior
 from .._data import Data, Ports, Records, as_records
 from .._data.signals import as_floats
-from .._errors import FreerunError, Interrupted, finite_number, unknown_name, whole_number
+from .._errors import FreerunError, Interrupted, finite_number, unknown_name, warn, whole_number
 from .._files import PathLike
 from .._model import FreeRun, Model
 from .._param import Param, ValueLike
@@ -21,15 +22,16 @@ from .._training.report import Report
 from .._training.timing import discrete_interval, timed_for_ode
 from .._training.weights import training_variances, with_weights
 from ..optimizers import Optimizer
-from . import fitting
+from . import fitting, sampling, tracking
 from . import warmup as warm
 from .engine import Engine, Setup
 from .findings import Findings
+from .polish import checked, descend
+from .profile import Profile, profile
 from .specification import DISCRETE, Specification
 from .stepping import accurate_costs, accurate_run
 from .summary import summary
 from .task import Task
-from .tracking import predictions, spread_of_run
 
 
 class StateSpace(Model):
@@ -178,6 +180,81 @@ class StateSpace(Model):
             self._cost_task = cached = key, task
         return accurate_costs(cached[1], self._setup, rows)
 
+    def posterior(
+        self,
+        data: Records,
+        *,
+        particles: int | None = None,
+        noise: float | Mapping[str, float] | None = None,
+        noise_order: int | None = None,
+        start: Literal["auto", "fit", "prior"] = "auto",
+        seed: int | None = None,
+        threads: int | None = None,
+    ) -> Posterior:
+        """Samples of the unknowns and of the noise given `data`, with the model's evidence.
+
+        The priors are the ranges, or those of `fr.Param`. A model that has not been fitted is fitted first.
+
+        Args:
+            data: A record, or a list of them.
+            particles: How many samples to give. Left out, 2,000, or more beyond six unknowns.
+            noise: Its standard deviation if that is known, for all outputs or by name. It is then taken to be white.
+            noise_order: The highest order of the noise's autoregression, with 0 for white. Left out, it is one
+                more than the residuals show. Every order up to it is averaged over.
+            start: "fit" draws the first particles around the minima of the cost, which is fast. "prior" tempers
+                from the priors. "auto" turns to that where the posterior is wide and far from Gaussian.
+            seed: One seed gives one result, on any number of threads.
+            threads: How many to use. Left out, every core.
+        """
+        seed = Control(Options(None, seed, 1, None, None, None, False), tuple).seed
+        model = self if self._findings and self._is_ready else self.fit(data, seed=seed, threads=threads)
+        if model.report and model.report.loss == "huber":
+            warn("The posterior takes the noise to be Gaussian, so wild samples count in full. Set them to NaN.")
+        request = sampling.Request(particles, noise, noise_order, start, seed)
+        return sampling.posterior(model, *model._minimum(data, threads), request)
+
+    def profile(self, data: Records, name: str, *, threads: int | None = None) -> Profile:
+        """How much worse the best fit to `data` is as one estimate moves, with the others refitted.
+
+        Its `interval` holds where a standard error does not: for a lopsided or a one-sided limit.
+        """
+        task, point, setup = self._minimum(data, threads)
+        if name not in (shared := [n for n in self.free if task.unknowns.count(n) == 1]):
+            raise unknown_name("estimate that the records share", name, shared)
+        return profile(task, point, setup, name)
+
+    def _minimum(self, data: Records, threads: int | None) -> tuple[Task, Array, Setup]:
+        """The task of these records, the minimum that lies nearest to the model's values, and a setup that suits it."""
+        self._require(self._values[0])
+        experiments, _ = self._training_experiments(as_records(data), self._input_ports, self._output_ports, self._dt)
+        task = Task(self._engine, experiments, training_variances(experiments, self.outputs), {}, as_threads(threads))
+        fitting.check_there_is_something_to_learn(task)
+        own = self._values if len(self._values) == len(experiments) else self._values[:1] * len(experiments)
+        values = [own[0][name] for name in task.params] + [each[name] for each in own for name in task.local]
+        starts = task.point_at(np.array(values))[None]
+        if self.report and self.report.criterion == "one_step":
+            task, starts = tracking.one_step_task(task), tracking.with_gains(starts[0], len(task.params))
+        best = checked(task, descend(task, starts, self._setup))
+        if best.cost == np.inf:
+            raise FreerunError("The model diverges on these records. Fit it to them first.")
+        return task, best.point, best.accurate_setup
+
+    def _nudged(self, values: Mapping[str, float]) -> Self:
+        assert self._findings
+        within = {
+            name: min(max(v, self._spec.free[name].low), self._spec.free[name].high) for name, v in values.items()
+        }
+        params, initial = (
+            {n: within.get(n, v) for n, v in old.items()} for old in (self._findings.params, self._findings.initial[0])
+        )
+        return self._made(
+            self._spec, replace(self._findings, params=params, initial=[initial], report=None), self._engine
+        )
+
+    @property
+    def _estimates(self) -> dict[str, float]:
+        return self._values[0]
+
     def states(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Any:
         """Every state and `hidden` signal in `simulate`'s free run, as a dict by name; for a list, a list of them."""
         runs = []
@@ -312,9 +389,11 @@ class StateSpace(Model):
         self._require(values)
         # Without a fit, a free run says how large the outputs are. The measurements may not, being later.
         variances = (
-            self._findings.variances if self._findings else spread_of_run(self._engine, experiment, self._setup, values)
+            self._findings.variances
+            if self._findings
+            else tracking.spread_of_run(self._engine, experiment, self._setup, values)
         )
-        return predictions(self._spec, experiment, self._setup, values, np.array(variances), horizon)
+        return tracking.predictions(self._spec, experiment, self._setup, values, np.array(variances), horizon)
 
     def _checked_initial(self, initial: Mapping[str, float] | None) -> dict[str, float]:
         if initial is None:

@@ -39,13 +39,13 @@ class Estimate:
         return self.checked.setup if self.checked else self.setup
 
 
-def _exact_slopes(task: Task) -> tuple[str, float]:
+def exact_slopes(task: Task) -> tuple[str, float]:
     """A delay acts on the data, where the graph's tangents cannot see it."""
     return ("central", 1e-6) if task.engine.estimated_delays else _TANGENTS
 
 
 def trusted_slopes(task: Task) -> tuple[str, float]:
-    return _SECANTS[2] if task.engine.switches else _exact_slopes(task)
+    return _SECANTS[2] if task.engine.switches else exact_slopes(task)
 
 
 def quick_slopes(task: Task) -> tuple[str, float]:
@@ -61,7 +61,7 @@ def descend(task: Task, starts: Array, setup: Setup) -> Estimate:
     """The best end of Gauss-Newton steps from one start or several, to a small part of a standard error."""
     problem, points = task.problem(setup), np.atleast_2d(starts)
     tolerance = min(1e-3 / task.measured.size, 1e-7)
-    for slopes in [*(_SECANTS if task.engine.switches else []), _exact_slopes(task)]:
+    for slopes in [*(_SECANTS if task.engine.switches else []), exact_slopes(task)]:
         ends, costs, _ = problem.descend(points, slopes, _iterations_left(task, _ITERATIONS), tolerance)
         points = ends.reshape(points.shape)
     return Estimate(points[np.argmin(costs)], float(costs.min()), setup)

@@ -114,7 +114,7 @@ class Specification:
     def restore(cls, saved: Mapping[str, Any]) -> Self:
         """The engine checks the nodes, when it reads them."""
         params, states = (
-            {name: Param(**value) if isinstance(value, dict) else value for name, value in saved[group].items()}
+            {name: Param.restore(value) if isinstance(value, dict) else value for name, value in saved[group].items()}
             for group in ("params", "states")
         )
         readers: dict[str, Callable[[Any], Any]] = {

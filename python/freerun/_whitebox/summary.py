@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .._param import Param
 from .._text import aligned
 from .._training.report import Report, heading
+from .._training.uncertainty import error_text
 from .findings import Findings
 from .specification import Specification
 
@@ -31,7 +32,8 @@ def summary(title: str, spec: Specification, findings: Findings | None) -> str:
 
 def _value_rows(spec: Specification, findings: Findings | None, report: Report | None) -> list[Sequence[str]]:
     found = findings.params | findings.initial[0] if findings else {}
-    rows: list[Sequence[str]] = [("", "value", "range")]
+    errors = report.stderr if report else {}
+    rows: list[Sequence[str]] = [("", "value", "std. error" * bool(errors), "range")]
     for name, value in spec.values.items():
         label = name if name in spec.params else f"{name} at start"
         own = [record[name] for record in findings.initial if name in record] if findings else []
@@ -41,10 +43,10 @@ def _value_rows(spec: Specification, findings: Findings | None, report: Report |
             estimate = (
                 f"{min(own):.6g} to {max(own):.6g}" if len(own) > 1 else f"{found[name]:.6g}" if name in found else "?"
             )
-            rows.append((label, estimate, span))
+            rows.append((label, estimate, error_text(errors.get(name)), span))
         else:
-            rows.append((label, f"{value:.6g}", "fixed"))
-    return rows
+            rows.append((label, f"{value:.6g}", "", "fixed"))
+    return rows if errors else [(*row[:2], row[3]) for row in rows]
 
 
 def _stepping(spec: Specification, findings: Findings | None) -> str:

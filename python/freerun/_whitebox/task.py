@@ -58,13 +58,19 @@ class Task:
         return self if share >= 1 else self.on([e[: max(int(share * len(e)), 1)] for e in self.experiments])
 
     @cached_property
+    def weights(self) -> Array:
+        """What each output's errors are multiplied by, for their squares to sum to the cost."""
+        totals = sum((e.shares().sum(axis=0) for e in self.experiments), np.zeros(len(self.variances)))
+        is_seen = totals > 0
+        return np.sqrt(
+            np.divide(100, is_seen.sum() * self.variances * totals, out=np.zeros_like(totals), where=is_seen)
+        )
+
+    @cached_property
     def _targets(self) -> list[list[tuple[Array, Array]]]:
         shares = [experiment.shares() for experiment in self.experiments]
-        totals = sum((share.sum(axis=0) for share in shares), np.zeros(len(self.variances)))
-        is_seen = totals > 0
-        scales = np.divide(100, is_seen.sum() * self.variances * totals, out=np.zeros_like(totals), where=is_seen)
         return [
-            list(zip(np.where(share > 0, experiment.measured, 0.0).T, np.sqrt(share * scales).T, strict=True))  # type: ignore[arg-type]
+            list(zip(np.where(share > 0, experiment.measured, 0.0).T, (np.sqrt(share) * self.weights).T, strict=True))  # type: ignore[arg-type]
             for experiment, share in zip(self.experiments, shares, strict=True)
         ]
 
@@ -91,6 +97,11 @@ class Task:
     def unknowns_at(self, points: Array) -> Array:
         """The unknowns' values, for each row."""
         return _core.values_at(self._axes, points).reshape(points.shape)
+
+    def slopes_at(self, point: Array) -> Array:
+        """Of each unknown's value, by its coordinate."""
+        pairs = zip(self.unknowns_at(point[None])[0], self.ranges, strict=True)
+        return np.array([v * math.log(r.high / r.low) if r.is_log else r.high - r.low for v, r in pairs])
 
     def values(self, point: Array) -> list[dict[str, float]]:
         """Every parameter and initial state, for each experiment."""

@@ -77,6 +77,11 @@ def one_step_task(task: Task) -> Task:
     )
 
 
+def with_gains(point: Array, axis: int) -> Array:
+    """Starts for a one-step task, from a point of the task that it came from and its count of shared unknowns."""
+    return np.array([np.insert(point, axis, gain) for gain in np.linspace(0.1, 0.9, 9)])
+
+
 def without_gain(points: Array, task: Task) -> Array:
     """Points of a one-step task, or their values, as those of the task that it came from."""
     return np.delete(points, task.unknowns.index(_GAIN), axis=-1) if _GAIN in task.unknowns else points

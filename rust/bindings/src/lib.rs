@@ -1,6 +1,7 @@
 //! `freerun._core`: the Rust crates as Python sees them. `python/freerun/_core.pyi` describes each name.
 
 mod narx;
+mod posterior;
 mod problem;
 mod process;
 mod search;
@@ -23,6 +24,8 @@ mod _core {
 
     #[pymodule_export]
     use crate::narx::{Forward, Library, Paths, Polynomial, Regression};
+    #[pymodule_export]
+    use crate::posterior::Inference;
     #[pymodule_export]
     use crate::problem::{Problem, point_at, values_at};
     #[pymodule_export]

@@ -151,6 +151,13 @@ impl Regression {
         Ok(sums.into_iter().map(|sum| PyArray2::from_owned_array(py, sum)).collect())
     }
 
+    fn rows<'py>(&self, py: Python<'py>, model: Fit, samples: usize) -> PyResult<Vec<Vector<'py>>> {
+        let model = fit(model);
+        let work = |cancel: &_| self.regression.with_run(&model, cancel, |run| run.rows(samples));
+        let records = workers::run(py, Some(1), self.size(&model, model.terms.len()), work)?;
+        Ok(records.into_iter().map(|rows| PyArray1::from_vec(py, rows)).collect())
+    }
+
     fn survey<'py>(
         &self,
         py: Python<'py>,

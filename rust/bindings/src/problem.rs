@@ -1,7 +1,7 @@
 //! Costs, slopes and descents for many candidates on many records.
 
 use freerun_dynamics::{self as dynamics, Axis, Evaluator, Part, Schedule, Slopes, Source};
-use freerun_search::{Bounds, LeastSquares, Objective, Stopped, descend};
+use freerun_search::{Bounds, Objective, Stopped, descend};
 use numpy::{PyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -9,6 +9,8 @@ use crate::system::{Course, IndexOrValue, System};
 use crate::{refuse, workers};
 
 pub type Vector<'py> = Bound<'py, PyArray1<f64>>;
+
+type Rows<'py> = (Vec<usize>, Vector<'py>);
 
 /// The rows, end to end.
 pub fn flatten(points: &PyReadonlyArray2<f64>) -> Vec<f64> {
@@ -102,15 +104,18 @@ impl Problem {
         Ok(PyArray1::from_vec(py, self.work(py, runs, Slopes::Tangents, |evaluator| evaluator.costs(&points, None))?))
     }
 
-    fn linearize<'py>(
+    fn jacobian<'py>(
         &self,
         py: Python<'py>,
         point: Vec<f64>,
         slopes: (String, f64),
-    ) -> PyResult<(Vector<'py>, Vector<'py>)> {
+        samples: usize,
+    ) -> PyResult<(Vector<'py>, Vec<Rows<'py>>)> {
         let runs = 3 * self.dimensions();
-        let local = self.work(py, runs, self::slopes(slopes)?, |evaluator| evaluator.linearize(&point))?.remove(0);
-        Ok((PyArray1::from_vec(py, local.gradient), PyArray1::from_vec(py, local.curvature)))
+        let (curvature, parts) =
+            self.work(py, runs, self::slopes(slopes)?, |evaluator| evaluator.jacobian(&point, samples))?;
+        let parts = parts.into_iter().map(|(axes, rows)| (axes, PyArray1::from_vec(py, rows)));
+        Ok((PyArray1::from_vec(py, curvature), parts.collect()))
     }
 
     fn descend<'py>(

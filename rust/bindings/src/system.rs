@@ -130,9 +130,11 @@ impl System {
         huber: Option<Vec<f64>>,
         feedback: Option<Steering>,
         backend: &str,
+        noise_lags: Option<usize>,
     ) -> PyResult<Self> {
         let scheme = Scheme::named(scheme).ok_or_else(|| refuse(format!("no integrator is called {scheme:?}")))?;
-        let (loss, backend) = (huber.map_or(Loss::Squares, Loss::Huber), Backend::named(backend).map_err(refuse)?);
+        let loss = noise_lags.map(Loss::Coloured).or(huber.map(Loss::Huber)).unwrap_or(Loss::Squares);
+        let backend = Backend::named(backend).map_err(refuse)?;
         let feedback = feedback.map(|feedback| match feedback {
             Steering::Filter(states, first_input, noise, interval) => {
                 Feedback::Filter { states, first_input, noise, interval }

@@ -1,5 +1,7 @@
 //! The cost of many candidates on many records.
 
+use std::ops::Range;
+
 use freerun_kernel::Trace;
 use freerun_search::{Objective, Stopped};
 
@@ -27,6 +29,17 @@ pub struct Evaluator<'a> {
 
 impl Objective for Evaluator<'_> {
     fn costs(&self, points: &[f64], ceilings: Option<&[f64]>) -> Result<Vec<f64>, Stopped> {
+        self.in_tasks(points, |members, points| self.sum_over_parts(points, ceilings.map(|all| &all[members])))
+    }
+}
+
+impl Evaluator<'_> {
+    /// Shares the points among the threads, and joins the results in order.
+    pub(crate) fn in_tasks(
+        &self,
+        points: &[f64],
+        work: impl Fn(Range<usize>, &[f64]) -> Result<Vec<f64>, Stopped> + Sync,
+    ) -> Result<Vec<f64>, Stopped> {
         let (problem, kernel) = (self.problem, self.problem.system.kernel(Purpose::Cost));
         let count = points.len() / problem.dimensions();
         let least = (LEAST_WORK_IN_TASK / problem.steps()).max(1);
@@ -34,26 +47,23 @@ impl Objective for Evaluator<'_> {
         let lanes = per_thread.max(least).min(MOST_LANES_IN_TASK).next_multiple_of(kernel.width());
         let tasks = in_parallel(count.div_ceil(lanes), |task| {
             let members = task * lanes..count.min((task + 1) * lanes);
-            let points = &points[members.start * problem.dimensions()..members.end * problem.dimensions()];
-            self.sum_over_parts(points, ceilings.map(|ceilings| &ceilings[members]))
+            work(members.clone(), &points[members.start * problem.dimensions()..members.end * problem.dimensions()])
         });
         Ok(tasks.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
     }
-}
 
-impl Evaluator<'_> {
     /// Adds in the records' order either way, so that a cost does not depend on how the work was shared.
     fn sum_over_parts(&self, points: &[f64], ceilings: Option<&[f64]>) -> Result<Vec<f64>, Stopped> {
         let parts = &self.problem.parts;
         let mut totals = vec![0.0; points.len() / self.problem.dimensions()];
         if let Some(ceilings) = ceilings {
-            parts.iter().try_for_each(|part| self.add_costs(part, points, ceilings, &mut totals))?;
+            parts.iter().try_for_each(|part| self.add_costs(part, points, ceilings, &mut totals, &mut []))?;
             return Ok(totals);
         }
         let unlimited = vec![f64::INFINITY; totals.len()];
         let shares = in_parallel(parts.len(), |part| {
             let mut costs = totals.clone();
-            self.add_costs(&parts[part], points, &unlimited, &mut costs).map(|()| costs)
+            self.add_costs(&parts[part], points, &unlimited, &mut costs, &mut []).map(|()| costs)
         });
         for costs in shares {
             totals.iter_mut().zip(costs?).for_each(|(total, cost)| *total += cost);
@@ -62,7 +72,16 @@ impl Evaluator<'_> {
     }
 
     /// Runs one record, and again with the stiff step for the candidates that need it.
-    fn add_costs(&self, part: &Part, points: &[f64], ceilings: &[f64], totals: &mut [f64]) -> Result<(), Stopped> {
+    ///
+    /// `tails` takes each candidate's last values of the states that follow the cost's.
+    pub(crate) fn add_costs(
+        &self,
+        part: &Part,
+        points: &[f64],
+        ceilings: &[f64],
+        totals: &mut [f64],
+        tails: &mut [f64],
+    ) -> Result<(), Stopped> {
         let (system, dimensions) = (&*self.problem.system, self.problem.dimensions());
         let value = |member: usize, index| self.problem.value(part, index, |axis| points[member * dimensions + axis]);
         let before = totals.to_vec();
@@ -70,11 +89,11 @@ impl Evaluator<'_> {
         let starts_stiff = Watch::new(system, &part.schedule, totals.len()).at_start(totals.len(), value);
         let (mut stiff, plain): (Vec<_>, Vec<_>) =
             (0..totals.len()).filter(is_alive).partition(|member| starts_stiff.contains(member));
-        let run = |is_rescue: bool, members: &[usize], totals: &mut [f64]| {
+        let mut run = |is_rescue: bool, members: &[usize], totals: &mut [f64]| {
             let together = if part.schedule.is_shared() { totals.len() } else { 1 };
-            members
-                .chunks(together)
-                .try_for_each(|members| self.roll_out(is_rescue, part, members.to_vec(), value, ceilings, totals))
+            members.chunks(together).try_for_each(|members| {
+                self.roll_out(is_rescue, part, members.to_vec(), value, ceilings, (totals, tails))
+            })
         };
 
         run(false, &plain, totals)?;
@@ -101,7 +120,7 @@ impl Evaluator<'_> {
         mut members: Vec<usize>,
         value: impl Fn(usize, usize) -> f64,
         ceilings: &[f64],
-        totals: &mut [f64],
+        (totals, tails): (&mut [f64], &mut [f64]),
     ) -> Result<(), Stopped> {
         let (system, cost_so_far) = (&*self.problem.system, part.sources.len());
         let kernel = if is_rescue { system.stiff_twin() } else { system }.kernel(Purpose::Cost);
@@ -130,6 +149,10 @@ impl Evaluator<'_> {
                 let total = if is_finite(kernel, &batch, lane) && !has_wrong_step { total } else { f64::INFINITY };
                 if is_last || total > ceilings[member] || total.is_infinite() {
                     totals[member] = total;
+                    let size = tails.len() / totals.len();
+                    for index in (0..size).filter(|_| total.is_finite()) {
+                        tails[member * size + index] = batch.get(lane, cost_so_far + 1 + index);
+                    }
                     members.swap_remove(lane);
                     batch.swap_remove(lane);
                 }

@@ -12,9 +12,9 @@ mod events;
 mod expansion;
 mod feedback;
 mod hold;
+mod likelihood;
 mod loss;
 pub mod narx;
-mod parallel;
 mod problem;
 mod record;
 mod rosenbrock;
@@ -26,6 +26,8 @@ mod stiffness;
 mod system;
 mod trajectory;
 
+use freerun_search::parallel;
+
 pub use cancel::Cancel;
 pub use cost::Evaluator;
 pub use delay::Delay;
@@ -33,6 +35,7 @@ pub use equations::{Equations, EquationsError, Term};
 pub use expansion::{Expansion, Process, Profile};
 pub use feedback::Feedback;
 pub use hold::Hold;
+pub use likelihood::{Likelihood, Noise};
 pub use loss::Loss;
 pub use problem::{Axis, Part, Problem, Source};
 pub use record::{Input, Record, Target, Times};

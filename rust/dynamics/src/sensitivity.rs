@@ -28,7 +28,13 @@ struct Probe {
     columns: Vec<Column>,
     /// The lower triangle of `[J r]' [J r]` so far.
     products: Vec<f64>,
+    /// The first rows of `[J r]`, by sample and then by output.
+    rows: Vec<f64>,
+    samples_to_keep: usize,
 }
+
+/// The unknowns that a record depends on, and its first rows of `[J r]`.
+pub type Rows = (Vec<usize>, Vec<f64>);
 
 impl LeastSquares for Evaluator<'_> {
     fn linearize(&self, points: &[f64]) -> Result<Vec<Linearization>, Stopped> {
@@ -37,11 +43,9 @@ impl LeastSquares for Evaluator<'_> {
         let per_task = count.div_ceil(threads()).min(MOST_LANES_IN_TASK / self.lanes_per_point(&parts[0])).max(1);
         let tasks: Vec<_> = points.chunks(per_task * dimensions).collect();
         let gathered = in_parallel(tasks.len(), |task| {
-            let empty =
-                Linearization { gradient: vec![0.0; dimensions], curvature: vec![0.0; dimensions * dimensions] };
-            let mut sums = vec![empty; tasks[task].len() / dimensions];
+            let mut sums = vec![empty(dimensions); tasks[task].len() / dimensions];
             for (part, probes) in
-                parts.iter().zip(in_parallel(parts.len(), |part| self.probe(&parts[part], tasks[task])))
+                parts.iter().zip(in_parallel(parts.len(), |part| self.probe(&parts[part], tasks[task], 0)))
             {
                 sums.iter_mut().zip(probes?).for_each(|(sum, probe)| probe.add_to(sum, &free_axes(part)));
             }
@@ -51,12 +55,29 @@ impl LeastSquares for Evaluator<'_> {
     }
 }
 
+fn empty(dimensions: usize) -> Linearization {
+    Linearization { gradient: vec![0.0; dimensions], curvature: vec![0.0; dimensions * dimensions] }
+}
+
 /// The unknowns that one record's run depends on.
 fn free_axes(part: &Part) -> Vec<usize> {
     part.sources.iter().filter_map(|source| if let Source::Free(axis) = source { Some(*axis) } else { None }).collect()
 }
 
 impl Evaluator<'_> {
+    /// `J' J` at one point, and the rows for each record's first `samples`.
+    pub fn jacobian(&self, point: &[f64], samples: usize) -> Result<(Vec<f64>, Vec<Rows>), Stopped> {
+        let (parts, mut sum, mut rows) = (&self.problem.parts, empty(point.len()), Vec::new());
+        for (part, probes) in
+            parts.iter().zip(in_parallel(parts.len(), |part| self.probe(&parts[part], point, samples)))
+        {
+            let probe = probes?.remove(0);
+            probe.add_to(&mut sum, &free_axes(part));
+            rows.push((free_axes(part), probe.rows));
+        }
+        Ok((sum.curvature, rows))
+    }
+
     fn lanes_per_point(&self, part: &Part) -> usize {
         let directions = free_axes(part).len();
         match self.slopes {
@@ -67,7 +88,7 @@ impl Evaluator<'_> {
     }
 
     /// Each point is probed with the same step, explicit or stiff, that gives its cost.
-    fn probe(&self, part: &Part, points: &[f64]) -> Result<Vec<Probe>, Stopped> {
+    fn probe(&self, part: &Part, points: &[f64], kept: usize) -> Result<Vec<Probe>, Stopped> {
         let system = &*self.problem.system;
         let points: Vec<_> = points.chunks(self.problem.dimensions()).collect();
         let value = |place: usize, index| self.problem.value(part, index, |axis| points[place][axis]);
@@ -82,7 +103,7 @@ impl Evaluator<'_> {
                 continue;
             }
             let chosen: Vec<_> = places.iter().map(|&place| points[place]).collect();
-            let found = self.probe_with(if stiff_turn { system.stiff_twin() } else { system }, part, &chosen)?;
+            let found = self.probe_with(if stiff_turn { system.stiff_twin() } else { system }, part, &chosen, kept)?;
             for (place, probe) in places.into_iter().zip(found) {
                 is_stiff[place] |= system.has_stiff_twin() && probe.is_wild();
                 probes[place] = Some(probe);
@@ -91,7 +112,7 @@ impl Evaluator<'_> {
         Ok(probes.into_iter().flatten().collect())
     }
 
-    fn probe_with(&self, system: &System, part: &Part, points: &[&[f64]]) -> Result<Vec<Probe>, Stopped> {
+    fn probe_with(&self, system: &System, part: &Part, points: &[&[f64]], kept: usize) -> Result<Vec<Probe>, Stopped> {
         let is_exact = self.slopes == Slopes::Tangents;
         let kernel = system.kernel(if is_exact { Purpose::ResidualTangents } else { Purpose::Residuals });
         let lanes = self.lanes_per_point(part);
@@ -102,7 +123,7 @@ impl Evaluator<'_> {
                     true => self.seed_tangents(part, point, kernel, &mut batch, place * lanes),
                     false => self.seed_differences(part, point, &mut batch, place * lanes),
                 };
-                Probe { products: vec![0.0; columns.len().pow(2)], columns }
+                Probe { products: vec![0.0; columns.len().pow(2)], columns, rows: Vec::new(), samples_to_keep: kept }
             })
             .collect();
 
@@ -215,6 +236,11 @@ impl Probe {
             let Column { scale, subtracted, .. } = *column;
             cells.extend(steps.iter().map(move |&step| scale * (ahead(step) - subtracted * behind(step))));
         }
+        let kept = steps.len().min(self.samples_to_keep);
+        for first in (0..kept).flat_map(|step| (0..outputs).map(move |output| output * steps.len() + step)) {
+            self.rows.extend(cells[first..].iter().step_by(outputs * steps.len()));
+        }
+        self.samples_to_keep -= kept;
         freerun_kernel::vectors::add_column_products(cells, self.columns.len(), &mut self.products);
     }
 

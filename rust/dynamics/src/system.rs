@@ -6,7 +6,7 @@ use freerun_kernel::{Backend, Batch, Kernel, Recurrence, Step};
 
 use crate::equations::Equations;
 use crate::feedback::Feedback;
-use crate::loss::{Loss, summed_squares};
+use crate::loss::Loss;
 use crate::rosenbrock::fastest_decay;
 use crate::scheme::Scheme;
 
@@ -17,7 +17,7 @@ pub(crate) enum Purpose {
     Residuals,
     /// The residuals, then their derivatives along each lane's direction.
     ResidualTangents,
-    /// No outputs, and the cost so far as a last state.
+    /// No outputs, and the cost so far as the state after the model's own.
     Cost,
     /// Not a step: the fastest rate of decay, from the model's own inputs.
     Stiffness,
@@ -73,7 +73,7 @@ impl System {
                 Purpose::Outputs => self.step.clone(),
                 Purpose::Residuals => residuals(),
                 Purpose::ResidualTangents => residuals().with_tangents(),
-                Purpose::Cost => summed_squares(&residuals()),
+                Purpose::Cost => self.loss.summed(&residuals(), self.outputs()),
                 Purpose::Stiffness => Recurrence::new(self.equations.shape, |v| {
                     let rate = fastest_decay(&self.equations, &[v.parameters, v.states, v.inputs].concat());
                     Step { next: v.states.to_vec(), outputs: vec![rate] }

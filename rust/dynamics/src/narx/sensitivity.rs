@@ -133,6 +133,15 @@ impl<'a> Run<'a> {
         Ok(sums)
     }
 
+    /// The first `samples` rows of each record, with the columns of the terms, the starts and the residual.
+    pub fn rows(&self, samples: usize) -> Result<Vec<Vec<f64>>, Stopped> {
+        let first_rows = |record: &Range<usize>| {
+            let (stretch, mut rows) = (record.start..record.end.min(record.start + samples), Vec::new());
+            self.sweep(&self.fit.terms, true, &[stretch], |_, block| rows.extend(block)).map(|()| rows)
+        };
+        self.regression.records.iter().map(first_rows).collect()
+    }
+
     fn add_leads(&self, sums: &mut Array2<f64>) {
         let (starts, last) = (self.regression.starts(self.step), sums.nrows() - 1);
         for (column, &(place, record, state)) in (last - starts.len()..).zip(&starts) {

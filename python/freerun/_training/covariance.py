@@ -1,0 +1,144 @@
+"""The covariance of a least-squares estimate whose residuals are coloured.
+
+It is the sandwich H^-1 (J' S J) H^-1, with H = J' J. S comes from an autoregression fitted to each output's
+residuals, and from the correlation between their innovations.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import Array
+
+_MOST_CELLS, _LEAST_SAMPLES = 4_000_000, 200
+_HIGHEST_ORDER = 100
+# In the deviance, for each coefficient. Akaike's 2 lets white noise pass for coloured too often.
+_CHARGE = 4.0
+
+
+class Stretch(NamedTuple):
+    """The first samples of one record."""
+
+    axes: Sequence[int]
+    """The unknowns that it depends on."""
+    rows: Array
+    """By sample and output: the weighted slopes and then the residual, all zero where nothing was measured."""
+
+
+class Spread(NamedTuple):
+    covariance: Array
+    """Within the directions that the data determine."""
+    inverse: Array
+    """Of H, likewise."""
+    null: Array
+    """A column for each direction that they do not."""
+    sizes: Array
+    """Each unknown's effect, by which `null` is orthonormal."""
+
+
+def samples_to_keep(columns: int, outputs: int, records: int) -> int:
+    """Of each record. The noise's colour is judged from those alone, which bounds the time and the memory."""
+    return max(_MOST_CELLS // ((columns + 1) * outputs * records), _LEAST_SAMPLES)
+
+
+def directions_of(curvature: Array, least_effect: float) -> tuple[Array, Array, Array]:
+    """The strengths and directions of H with a unit diagonal, and the sizes that it was divided by."""
+    sizes = np.sqrt(np.diag(curvature))
+    sizes = np.where(sizes > least_effect, sizes, np.inf)
+    strengths, directions = np.linalg.eigh(np.nan_to_num(curvature / sizes / sizes[:, None]))
+    return strengths, directions, np.where(sizes < np.inf, sizes, 1.0)
+
+
+def spread_of(curvature: Array, stretches: Sequence[Stretch], least_effect: float, least_strength: float) -> Spread:
+    strengths, directions, sizes = directions_of(curvature, least_effect)
+    is_known = strengths > least_strength
+    whitening = directions[:, is_known] / np.sqrt(strengths[is_known]) / sizes[:, None]
+    spectra, covariance = [_Spectra(stretch) for stretch in stretches if len(stretch.rows)], np.zeros(curvature.shape)
+
+    def summed(blocks: Sequence[Array]) -> Array:
+        total = np.zeros(curvature.shape)
+        for own, block in zip(spectra, blocks, strict=True):
+            total[own.places] += block
+        return whitening.T @ total @ whitening
+
+    # What the stretches leave out is taken to be like them.
+    shares, turn = np.linalg.eigh(summed([own.curvature for own in spectra]))
+    scaling, is_seen = turn / np.sqrt(np.maximum(shares, 1e-300)), shares > 1e-6
+    # The fit has absorbed some of the noise, just where it matters. Each round puts back the last one's estimate.
+    for _ in range(3 if is_seen.any() else 0):
+        filters, mixing = _noise_model(spectra, covariance)
+        middle = (
+            scaling[:, is_seen].T @ summed([own.products(filters, mixing) for own in spectra]) @ scaling[:, is_seen]
+        )
+        seen, unseen = whitening @ turn[:, is_seen], whitening @ turn[:, ~is_seen]
+        covariance = seen @ middle @ seen.T + np.diag(middle).max() * unseen @ unseen.T
+    return Spread(covariance, whitening @ whitening.T, directions[:, ~is_known] / sizes[:, None], sizes)
+
+
+class _Spectra:
+    """A stretch in the frequency domain, where colouring is a product."""
+
+    def __init__(self, stretch: Stretch) -> None:
+        rows, self.places = np.nan_to_num(stretch.rows, posinf=0, neginf=0), np.ix_(stretch.axes, stretch.axes)
+        self.samples, slopes = len(rows), rows.reshape(-1, rows.shape[2])[:, :-1]
+        self.curvature = slopes.T @ slopes
+        # The padding keeps the end from wrapping round to the start.
+        needed = len(rows) + min(len(rows), 2000) + _HIGHEST_ORDER
+        self.length = min(factor << (needed // factor).bit_length() for factor in (4, 5, 6))
+        transform = np.fft.rfft(np.ascontiguousarray(rows.transpose(1, 2, 0)), self.length)
+        self.slopes, self.residuals = transform[:, :-1], transform[:, -1]
+        self.pairs = self._lagged(np.abs(np.fft.rfft(rows.any(axis=2).T, self.length)) ** 2).round()
+
+    def _lagged(self, powers: Array) -> Array:
+        return np.fft.irfft(powers, self.length)[:, : _HIGHEST_ORDER + 1]
+
+    def lagged_sums(self, covariance: Array) -> Array:
+        absorbed = ((covariance[self.places] @ self.slopes.view(float)) * self.slopes.view(float)).sum(axis=1)
+        return self._lagged(np.abs(self.residuals) ** 2 + absorbed[:, ::2] + absorbed[:, 1::2])
+
+    def innovations(self, filters: Array) -> Array:
+        white = (self.residuals * np.fft.rfft(filters, self.length)).view(float)
+        return white @ white.T / self.length
+
+    def products(self, filters: Array, mixing: Array) -> Array:
+        gains: Any = 1 / np.fft.rfft(filters, self.length).conj()
+        gains[:, 1:-1] *= 2**0.5
+        coloured = np.tensordot(mixing.T, (self.slopes * gains[:, None]).view(float), 1)
+        return (coloured @ coloured.transpose(0, 2, 1)).sum(axis=0) / self.length
+
+
+def _noise_model(spectra: Sequence[_Spectra], covariance: Array) -> tuple[Array, Array]:
+    """Each output's whitening filter, and a square root of the covariance of what those leave."""
+    lags = np.arange(_HIGHEST_ORDER + 1)
+    possible = np.sum([np.maximum(own.samples - lags, 0) for own in spectra], axis=0)
+    all_sums, all_pairs = (
+        np.sum(each, axis=0) for each in zip(*((s.lagged_sums(covariance), s.pairs) for s in spectra), strict=True)
+    )
+    filters, spreads = np.eye(1, len(lags)).repeat(len(all_sums), axis=0), np.zeros(len(all_sums))
+    for output, (sums, pairs) in enumerate(zip(all_sums, all_pairs, strict=True)):
+        if pairs[0] and sums[0] > 0:
+            seen = pairs > 0
+            autocovariances = np.interp(lags, lags[seen], sums[seen] / pairs[seen]) * possible / possible[0]
+            taps, spreads[output] = autoregression(autocovariances, pairs[0])
+            filters[output, : len(taps)] = taps
+    if len(spreads) == 1:
+        return filters, spreads[:, None]
+    strengths, directions, _ = directions_of(np.sum([own.innovations(filters) for own in spectra], axis=0), 0.0)
+    return filters, spreads[:, None] * directions * np.sqrt(np.maximum(strengths, 0))
+
+
+def autoregression(autocovariances: Array, samples: float) -> tuple[Array, float]:
+    """Yule and Walker's, of the best order: the whitening filter, and the standard deviation that it leaves."""
+    lags = np.arange(min(len(autocovariances), int(samples // 8) + 2))
+    matrix = autocovariances[np.abs(lags - lags[:, None])] + 1e-12 * autocovariances[0] * np.eye(len(lags))
+    while True:
+        try:
+            factor = np.linalg.cholesky(matrix)
+            break
+        except np.linalg.LinAlgError:
+            # Gaps can make the longer lags inconsistent with the shorter.
+            matrix = matrix[: 2 * len(matrix) // 3, : 2 * len(matrix) // 3]
+    size = 1 + int(np.argmin(2 * samples * np.log(np.diag(factor)) + _CHARGE * lags[: len(factor)]))
+    taps = np.linalg.solve(matrix[:size, :size], np.eye(size)[0])
+    return taps / taps[0], float(factor[size - 1, size - 1])
