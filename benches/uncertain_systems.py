@@ -63,7 +63,9 @@ SPRINGS = {
 }
 FRICTIONS = {
     "Coulomb": oscillator({"fc": 0.3}, lambda x, p: p.fc * np.sign(x.v)),
-    "Dahl": oscillator({"fc": 0.3, "sigma": 2.0}, lambda x, p: p.sigma * x.z, lambda x, p: x.v - np.abs(x.v) * p.sigma * x.z / p.fc),
+    "Dahl": oscillator(
+        {"fc": 0.3, "sigma": 2.0}, lambda x, p: p.sigma * x.z, lambda x, p: x.v - np.abs(x.v) * p.sigma * x.z / p.fc
+    ),
     "LuGre": oscillator({"fc": 0.3, "sigma": 2.0, "extra": 0.2, "vs": 0.5}, lambda x, p: p.sigma * x.z, _stribeck),
 }
 
@@ -79,10 +81,21 @@ COVERED = {
     "Linear ODE": SPRINGS["linear"],
     "Bouc-Wen": SPRINGS["Bouc-Wen"],
     "Overflowing tank": Case(
-        fr.ODE(_tanks, {"upper": 1.0, "lower": 1.0}, dict.fromkeys(_TANK, (0.1, 2)), ["u"], ["lower"], limits={"upper": (0, 2)}),
+        fr.ODE(
+            _tanks,
+            {"upper": 1.0, "lower": 1.0},
+            dict.fromkeys(_TANK, (0.1, 2)),
+            ["u"],
+            ["lower"],
+            limits={"upper": (0, 2)},
+        ),
         _TANK,
         _steps,
     ),
     "Coulomb friction": FRICTIONS["Coulomb"],
-    "NARX": Case(fr.NARX(terms=list(_TERMS)), _TERMS, lambda seed: fr.Data(np.random.default_rng(seed).uniform(-1, 1, 1000), dt=1)),
+    "NARX": Case(
+        fr.NARX(terms=list(_TERMS)),
+        _TERMS,
+        lambda seed: fr.Data(np.random.default_rng(seed).uniform(-1, 1, 1000), dt=1),
+    ),
 }

@@ -23,8 +23,7 @@ from ._training.report import Report
 from ._training.uncertainty import Uncertainty
 
 FORMAT, VERSION = "freerun-model", 1
-# Bands are linear in the estimates' errors, which a full-sized draw would carry off a curved ridge or make unstable.
-_DRAWS, _NUDGE = 64, 0.03
+_DRAWS = 64
 
 
 class FreeRun(NamedTuple):
@@ -225,12 +224,12 @@ class Model(ABC):
         mean = np.reshape(self.predict(record) if horizon else self.simulate(record, warmup=warmup), (len(record), -1))
         squares, counts, known = np.zeros(mean.shape), np.zeros(mean.shape), self._estimates
         if errors := self._estimation:
-            for change in _NUDGE * errors.changes(_DRAWS, np.random.default_rng(seed)):
+            for change in self._nudge * errors.changes(_DRAWS, np.random.default_rng(seed)):
                 # A draw can cross a limit that the estimate only just keeps to, such as that of stability.
                 with contextlib.suppress(FreerunError), np.errstate(all="ignore"):
                     gaps = (
                         run(self._nudged({n: known[n] + c for n, c in zip(errors.names, change, strict=True)})) - mean
-                    ) / _NUDGE
+                    ) / self._nudge
                     squares, counts = squares + np.nan_to_num(gaps) ** 2, counts + np.isfinite(gaps)
         return mean, np.sqrt(
             squares / np.maximum(counts, 1) + np.array([self.report.rmse[n] for n in self.outputs]) ** 2
@@ -244,6 +243,11 @@ class Model(ABC):
     def _estimates(self) -> dict[str, float]:
         """A value for everything that has a standard error."""
         return self.params
+
+    @property
+    def _nudge(self) -> float:
+        """The share of each draw that bands take. A whole one could leave a curved ridge, or be unstable."""
+        return 1e-3
 
     def _nudged(self, values: Mapping[str, float]) -> Self:
         """With other values for some of `_estimates`, and otherwise as fitted."""

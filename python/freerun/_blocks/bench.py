@@ -23,7 +23,7 @@ HELD = Setup(("zoh",))
 # In the unit box. For a value of about one, that is half the digits.
 _QUICK, _TRUE = ("forward", 1e-10), ("tangents", 0.0)
 # A jump in a user's curve has no tangent, and a wide difference sees it move.
-_ACROSS_JUMPS = [("central", 1e-4), ("central", 1e-5)]
+ACROSS_JUMPS = [("central", 1e-4), ("central", 1e-5)]
 _EARLY, _SAMPLES_FOR_START = 20, 500
 _MOST_BEND, _MOST_VALUE, _MOST_STATE = 4.0, 3.0, 1e-3
 
@@ -139,7 +139,7 @@ class Bench:
             groups[trial.chain.form].append(trial)
         for group in groups.values():
             chain, points = group[0].chain, np.array([self.point(trial) for trial in group])
-            for slopes in [*(_ACROSS_JUMPS if self.task(chain).engine.switches else []), _TRUE if is_final else _QUICK]:
+            for slopes in [*(ACROSS_JUMPS if self.task(chain).engine.switches else []), _TRUE if is_final else _QUICK]:
                 found, costs, evaluations = self.problem(chain).descend(points, slopes, iterations, tolerance)
                 points = found.reshape(points.shape)
                 self.workshop.evaluations += evaluations

@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays import Array
 from .._param import Param, ValueLike
 from .._whitebox import Discrete
-from .curves import Curve, Static
+from .curves import Blurred, Curve, Static
 from .filters import Filter
 
 Block: TypeAlias = Filter | Static
@@ -50,6 +50,29 @@ class Chain:
 
     def replacing(self, place: int, block: Block) -> Self:
         return replace(self, blocks=(*self.blocks[:place], block, *self.blocks[place + 1 :]))
+
+    def blurred(self, noise: float) -> Self:
+        """With the mean of its one curve over Gaussian noise of that size on the curve's input."""
+        ((place, curve),) = self.curves.items()
+        return self.replacing(place, replace(curve, shape=Blurred(curve.shape, abs(noise / curve.width))))
+
+    @property
+    def labels(self) -> list[str]:
+        """Such as "linear1", "curve" and "linear2"."""
+        kinds = ["linear" if isinstance(block, Filter) else "curve" for block in self.blocks]
+        return [
+            kind + str(kinds[: place + 1].count(kind)) * (kinds.count(kind) > 1) for place, kind in enumerate(kinds)
+        ]
+
+    @property
+    def params(self) -> dict[str, float]:
+        """The values as a user reads them."""
+        named = {
+            f"{label}.{name}": value
+            for label, block in zip(self.labels, self.blocks, strict=True)
+            for name, value in block.params.items()
+        }
+        return named | ({"offset": self.offset} if self.has_offset else {})
 
     @property
     def filters(self) -> dict[int, Filter]:

@@ -320,6 +320,10 @@ class Static:
     def step(self, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
         return [], self(value)
 
+    @property
+    def params(self) -> dict[str, float]:
+        return dict(zip(self.shape.names, self.shape.folded(self).values, strict=True))
+
     def seeing(self, centre: float, width: float) -> Self:
         """The same curve, for an input that is `centre + width` times the one it had."""
         return replace(self, centre=centre + width * self.centre, width=width * self.width)

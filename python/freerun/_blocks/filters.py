@@ -43,6 +43,11 @@ class Filter:
     def values(self) -> tuple[float, ...]:
         return self.bends + self.taps
 
+    @property
+    def params(self) -> dict[str, float]:
+        above = {f"b{lag}": value for lag, value in enumerate(self.numerator.tolist())}
+        return above | {f"a{lag}": value for lag, value in enumerate(self.denominator[1:].tolist(), 1)}
+
     def with_values(self, values: Sequence[Any]) -> Self:
         return type(self)(tuple(values[: len(self.bends)]), tuple(values[len(self.bends) :]), self.lift)
 

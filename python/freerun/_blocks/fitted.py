@@ -20,7 +20,7 @@ from .._whitebox import Discrete
 from .._whitebox.findings import Findings
 from .bench import HELD
 from .chain import Block, Chain
-from .curves import Blurred, Spline, Static, restored_shape
+from .curves import Spline, Static, restored_shape
 from .filters import Filter
 
 # How much wider than in training a state may be found in a warm-up.
@@ -101,9 +101,7 @@ class Fitted:
         """With the mean of the curve over the process noise in its place."""
         if not self.noise:
             return self
-        ((place, curve),) = self.chain.curves.items()
-        blurred = replace(curve, shape=Blurred(curve.shape, abs(self.noise.colour.taps[0] / curve.width)))
-        return replace(self, chain=self.chain.replacing(place, blurred), noise=None)
+        return replace(self, chain=self.chain.blurred(self.noise.colour.taps[0]), noise=None)
 
     def describe(self) -> dict[str, Any]:
         blocks = [

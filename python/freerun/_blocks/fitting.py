@@ -19,7 +19,7 @@ from .._training.memory import memory_of
 from .._training.robust import huber_thresholds
 from .bench import EXACT, HELD, Bench, Trial, Workshop, whitened
 from .chain import Chain
-from .curves import Blurred, Curve, Polynomial, Spline, Static
+from .curves import Curve, Polynomial, Spline, Static
 from .filters import Filter
 from .form import Form
 from .search import Search
@@ -200,9 +200,7 @@ class Fitting:
 
     def with_starts(self, chain: Chain, noise: float) -> Trial:
         """With the states that its records begin in, under noise of that size on the curve's input."""
-        ((place, curve),) = chain.curves.items()
-        blurred = chain.replacing(place, replace(curve, shape=Blurred(curve.shape, abs(noise / curve.width))))
-        return self.final_bench(chain).with_starts(blurred)._replace(chain=chain)
+        return self.final_bench(chain).with_starts(chain.blurred(noise))._replace(chain=chain)
 
     def polished(self, trials: Sequence[Trial], iterations: int = 100) -> Trial:
         """On all the records, whose starts are found first."""

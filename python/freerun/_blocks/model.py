@@ -16,6 +16,7 @@ from .._search import Control, Options
 from .._settings import as_threads
 from .._text import aligned
 from .._training.report import heading
+from .._training.uncertainty import error_text
 from .._whitebox.warmup import DEFAULT_WARMUP
 from ..optimizers import Optimizer
 from . import workflow
@@ -78,22 +79,7 @@ class BlockModel(Framed):
     @property
     def params(self) -> dict[str, float]:
         """Each block's values. A filter's are b0, b1, ... over 1, a1, ... and come after the delay."""
-        values: dict[str, float] = {}
-        for label, block, read in zip(self._labels, self._fitted.chain.blocks, self.blocks, strict=True):
-            values |= {
-                f"{label}.{name}": value
-                for name, value in (read.params if isinstance(block, Static) else _coefficients(block)).items()
-            }
-        return values | ({"offset": self.offset} if self._fitted.chain.has_offset else {})
-
-    @property
-    def _labels(self) -> list[str]:
-        """Such as "linear1", "curve" and "linear2"."""
-        layout, words = self._layout, {"L": "linear", "C": "curve"}
-        return [
-            words[kind] + str(layout[: place + 1].count(kind)) * (layout.count(kind) > 1)
-            for place, kind in enumerate(layout)
-        ]
+        return self._fitted.chain.params
 
     def fit(
         self,
@@ -183,7 +169,7 @@ class BlockModel(Framed):
             raise unknown_name("parameter", name, known)
         known |= {name: finite_number(value, f"The value of {name!r}") for name, value in values.items()}
         chain = replace(self._fitted.chain, offset=known.get("offset", 0.0))
-        for place, (label, block) in enumerate(zip(self._labels, chain.blocks, strict=True)):
+        for place, (label, block) in enumerate(zip(chain.labels, chain.blocks, strict=True)):
             own = [value for name, value in known.items() if name.startswith(f"{label}.")]
             if not any(name.startswith(f"{label}.") for name in values):
                 continue
@@ -202,13 +188,14 @@ class BlockModel(Framed):
         if self._known is None:
             return f"{type(self).__name__}, not yet fitted"
         rows = [
-            *zip(self._labels, map(str, self.blocks), strict=True),
+            *zip(self._fitted.chain.labels, map(str, self.blocks), strict=True),
             *[("offset", f"{self.offset:.6g}")] * bool(self.offset),
         ]
         if noise := self.noise:
             rows.append(
                 ("noise", f"{noise.std:.4g} into the curve, as {noise.colour}; {noise.output_std:.4g} on the output")
             )
+        errors = [(name, f"{self.params[name]:.6g}", error_text(error)) for name, error in self.stderr.items()]
         facts = [("Sample time", f"{self._dt:g}")] if self._dt else []
         facts += self.report.scores() + self.report.facts() if self.report else []
         lines = [
@@ -216,6 +203,7 @@ class BlockModel(Framed):
             "",
             *aligned(rows),
             "",
+            *[*aligned(errors), ""] * bool(errors),
             *aligned(facts),
         ]
         return "\n".join(lines).rstrip()
@@ -272,8 +260,3 @@ class BlockModel(Framed):
         model = object.__new__(cls)
         model._form = Form.restore(cls._layout, description["form"])
         return model if description["fit"] is None else model._with(Fitted.restore(cls._layout, description["fit"]))
-
-
-def _coefficients(block: Filter) -> dict[str, float]:
-    above = {f"b{lag}": value for lag, value in enumerate(block.numerator.tolist())}
-    return above | {f"a{lag}": value for lag, value in enumerate(block.denominator[1:].tolist(), 1)}

@@ -53,7 +53,7 @@ class StaticBlock:
 
     @property
     def params(self) -> dict[str, float]:
-        return dict(zip(self._curve.shape.names, self._curve.shape.folded(self._curve).values, strict=True))
+        return self._curve.params
 
     @property
     def knots(self) -> Array | None:

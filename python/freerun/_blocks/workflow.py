@@ -11,9 +11,11 @@ from .._data import Records
 from .._errors import FreerunError
 from .._lagged import Training
 from .._search import Control, Result
+from .._training.uncertainty import Uncertainty
 from . import named, noise
 from .bench import Trial
 from .chain import Chain
+from .errors import uncertainty
 from .filters import Filter
 from .fitted import Fitted, Noise, training_runs
 from .fitting import Fitting
@@ -65,13 +67,18 @@ def fit(request: Request, control: Control) -> tuple[Fitted | None, Result | Non
     chain, _, starts = fitting.latest
     shape = len(training.longer_than(chain.delay).lengths), len(chain.states)
     starts = starts if starts is not None and starts.shape == shape else np.zeros(shape)
+    errors = (
+        None
+        if control.is_interrupted
+        else uncertainty(fitting, Trial(chain, starts=starts), noisy.colour.taps[0] if noisy else 0.0)
+    )
     own, starts = in_users_units(chain, fitting.scales, training, starts)
     if not noisy:
-        return _finished(own, starts, request, fitting, result), result
+        return _finished(own, starts, request, fitting, result, errors), result
     ((place, before),) = chain.curves.items()
     colour = Filter(noisy.colour.bends, (abs(noisy.colour.taps[0] * own.curves[place].width / before.width),))
     found = Noise(colour, math.exp(noisy.sensor) * fitting.scales.y_width)
-    return _finished(own, starts, request, fitting, result, found), result
+    return _finished(own, starts, request, fitting, result, errors, found), result
 
 
 def _checked_training(request: Request) -> Training:
@@ -95,7 +102,13 @@ def _checked_training(request: Request) -> Training:
 
 
 def _finished(
-    chain: Chain, starts: Array, request: Request, fitting: Fitting, result: Result | None, found: Noise | None = None
+    chain: Chain,
+    starts: Array,
+    request: Request,
+    fitting: Fitting,
+    result: Result | None,
+    errors: Uncertainty | None = None,
+    found: Noise | None = None,
 ) -> Fitted:
     training, workshop = fitting.training.longer_than(chain.delay), fitting.workshop
     runs, start = training_runs(chain, starts[: len(training.lengths)], training)
@@ -113,6 +126,7 @@ def _finished(
         else f"splits of the linear model and random starts were raced, in {workshop.evaluations:,} runs"
     )
     report = training.report(runs, training.after(chain.delay)[:, None], fitting.control.seed, request.loss, how, notes)
+    report = replace(report, uncertainty=errors, unidentifiable=[*map(list, errors.groups if errors else ())])
     counts = {name: getattr(workshop, name) + getattr(result, name, 0) for name in ("evaluations", "failures")}
     return Fitted(
         chain, start, training.frame(replace(report, status=result.status if result else "converged", **counts)), found

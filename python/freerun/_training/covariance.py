@@ -11,7 +11,7 @@ import numpy as np
 
 from .._arrays import Array
 
-_MOST_CELLS, _LEAST_SAMPLES = 4_000_000, 200
+_MOST_CELLS, _LEAST_SAMPLES = 500_000, 200
 _HIGHEST_ORDER = 100
 # In the deviance, for each coefficient. Akaike's 2 lets white noise pass for coloured too often.
 _CHARGE = 4.0
@@ -65,11 +65,13 @@ def spread_of(curvature: Array, stretches: Sequence[Stretch], least_effect: floa
     # What the stretches leave out is taken to be like them.
     shares, turn = np.linalg.eigh(summed([own.curvature for own in spectra]))
     scaling, is_seen = turn / np.sqrt(np.maximum(shares, 1e-300)), shares > 1e-6
-    # The fit has absorbed some of the noise, just where it matters. Each round puts back the last one's estimate.
-    for _ in range(3 if is_seen.any() else 0):
-        filters, mixing = _noise_model(spectra, covariance)
+    # The fit has absorbed some of the noise, just where it matters. A second round puts that back.
+    for _ in range(2 if is_seen.any() else 0):
+        filters, innovations = _noise_model(spectra, covariance)
         middle = (
-            scaling[:, is_seen].T @ summed([own.products(filters, mixing) for own in spectra]) @ scaling[:, is_seen]
+            scaling[:, is_seen].T
+            @ summed([own.products(filters, innovations) for own in spectra])
+            @ scaling[:, is_seen]
         )
         seen, unseen = whitening @ turn[:, is_seen], whitening @ turn[:, ~is_seen]
         covariance = seen @ middle @ seen.T + np.diag(middle).max() * unseen @ unseen.T
@@ -94,22 +96,25 @@ class _Spectra:
         return np.fft.irfft(powers, self.length)[:, : _HIGHEST_ORDER + 1]
 
     def lagged_sums(self, covariance: Array) -> Array:
-        absorbed = ((covariance[self.places] @ self.slopes.view(float)) * self.slopes.view(float)).sum(axis=1)
+        if not covariance.any():
+            return self._lagged(np.abs(self.residuals) ** 2)
+        absorbed = np.einsum("oaf,oaf->of", covariance[self.places] @ self.slopes.view(float), self.slopes.view(float))
         return self._lagged(np.abs(self.residuals) ** 2 + absorbed[:, ::2] + absorbed[:, 1::2])
 
     def innovations(self, filters: Array) -> Array:
         white = (self.residuals * np.fft.rfft(filters, self.length)).view(float)
         return white @ white.T / self.length
 
-    def products(self, filters: Array, mixing: Array) -> Array:
+    def products(self, filters: Array, innovations: Array) -> Array:
         gains: Any = 1 / np.fft.rfft(filters, self.length).conj()
         gains[:, 1:-1] *= 2**0.5
-        coloured = np.tensordot(mixing.T, (self.slopes * gains[:, None]).view(float), 1)
-        return (coloured @ coloured.transpose(0, 2, 1)).sum(axis=0) / self.length
+        coloured = (self.slopes * gains[:, None]).view(float)
+        mixed = np.tensordot(innovations, coloured, 1) if len(innovations) > 1 else innovations * coloured
+        return (mixed @ coloured.transpose(0, 2, 1)).sum(axis=0) / self.length
 
 
 def _noise_model(spectra: Sequence[_Spectra], covariance: Array) -> tuple[Array, Array]:
-    """Each output's whitening filter, and a square root of the covariance of what those leave."""
+    """Each output's whitening filter, and the covariance of what those leave."""
     lags = np.arange(_HIGHEST_ORDER + 1)
     possible = np.sum([np.maximum(own.samples - lags, 0) for own in spectra], axis=0)
     all_sums, all_pairs = (
@@ -120,17 +125,18 @@ def _noise_model(spectra: Sequence[_Spectra], covariance: Array) -> tuple[Array,
         if pairs[0] and sums[0] > 0:
             seen = pairs > 0
             autocovariances = np.interp(lags, lags[seen], sums[seen] / pairs[seen]) * possible / possible[0]
-            taps, spreads[output] = autoregression(autocovariances, pairs[0])
+            taps, spreads[output] = autoregression(autocovariances, pairs[0], 1 - pairs[0] / possible[0])
             filters[output, : len(taps)] = taps
     if len(spreads) == 1:
-        return filters, spreads[:, None]
-    strengths, directions, _ = directions_of(np.sum([own.innovations(filters) for own in spectra], axis=0), 0.0)
-    return filters, spreads[:, None] * directions * np.sqrt(np.maximum(strengths, 0))
+        return filters, spreads[:, None] ** 2
+    products = np.sum([own.innovations(filters) for own in spectra], axis=0)
+    factors = spreads / np.sqrt(np.diag(products) + 1e-300)
+    return filters, products * factors * factors[:, None]
 
 
-def autoregression(autocovariances: Array, samples: float) -> tuple[Array, float]:
+def autoregression(autocovariances: Array, samples: float, missing: float = 0.0) -> tuple[Array, float]:
     """Yule and Walker's, of the best order: the whitening filter, and the standard deviation that it leaves."""
-    lags = np.arange(min(len(autocovariances), int(samples // 8) + 2))
+    lags = np.arange(min(len(autocovariances), int(min(samples / 8, 1.5 * samples**0.5)) + 2))
     matrix = autocovariances[np.abs(lags - lags[:, None])] + 1e-12 * autocovariances[0] * np.eye(len(lags))
     while True:
         try:
@@ -139,6 +145,8 @@ def autoregression(autocovariances: Array, samples: float) -> tuple[Array, float
         except np.linalg.LinAlgError:
             # Gaps can make the longer lags inconsistent with the shorter.
             matrix = matrix[: 2 * len(matrix) // 3, : 2 * len(matrix) // 3]
-    size = 1 + int(np.argmin(2 * samples * np.log(np.diag(factor)) + _CHARGE * lags[: len(factor)]))
+    # Gaps add errors to the autocovariances, which count for more the less there is left to explain.
+    left = np.diag(factor) ** 2 / factor[0, 0] ** 2
+    size = 1 + int(np.argmin(samples * np.log(left) + _CHARGE * np.r_[0, np.cumsum(1 + 3 * missing / left[:-1] ** 2)]))
     taps = np.linalg.solve(matrix[:size, :size], np.eye(size)[0])
     return taps / taps[0], float(factor[size - 1, size - 1])

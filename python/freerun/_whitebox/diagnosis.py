@@ -16,11 +16,15 @@ _LEAST_EFFECT, _LEAST_STRENGTH = 1e-6, 1e-11
 _ROUGH_STRENGTH = 1e-3
 
 
-def spread_at(task: Task, point: Array, setup: Setup) -> Spread:
-    """In the coordinates of the unit box."""
+def spread_at(
+    task: Task, point: Array, setup: Setup, secants: tuple[str, float] | None = None, held: Array | None = None
+) -> Spread:
+    """In the coordinates of the unit box. `secants` are for a switch, and each row of `held` is a direction to hold."""
     count, outputs, problem = len(task.unknowns), len(task.variances), task.problem(setup)
     kept = samples_to_keep(len(task.params + task.local), outputs, len(task.experiments))
-    flat, parts = problem.jacobian(point.tolist(), trusted_slopes(task), kept)
+    flat, parts = problem.jacobian(
+        point.tolist(), secants if secants and task.engine.switches else trusted_slopes(task), kept
+    )
     curvature = flat.reshape(count, count)
     stretches = [Stretch(axes, rows.reshape(-1, outputs, len(axes) + 1)) for axes, rows in parts]
     if task.engine.switches and (rough := directions_of(curvature, _LEAST_EFFECT))[0][0] < _ROUGH_STRENGTH:
@@ -33,6 +37,10 @@ def spread_at(task: Task, point: Array, setup: Setup) -> Spread:
         null = null @ directions[:, strengths < _ROUGH_STRENGTH]
         rest = np.eye(count) - null @ null.T
         curvature = rest @ scaled @ rest * rough[2] * rough[2][:, None]
+    if held is not None:
+        lengths = np.linalg.norm(held / directions_of(curvature, _LEAST_EFFECT)[2], axis=1)
+        held = held[lengths > 0] / lengths[lengths > 0, None]
+        curvature = curvature + held.T @ held
     return spread_of(curvature, stretches, _LEAST_EFFECT, _LEAST_STRENGTH)
 
 

@@ -39,6 +39,8 @@ class Likelihood:
             for name, weight in zip(self.names, weights, strict=True)
         ]
         noises = zip(self._counts, (spread**2 for _, spread in fits), floors, self._known, strict=True)
+        self.least_variance = max(known or floor for known, floor in zip(self._known, floors, strict=True))
+        """Of a weighted residual, however small the fit's are."""
         self.core = _core.Inference(task.problem(replace(setup, noise_lags=self._lags)), [*noises], self._lags)
 
     @property

@@ -239,6 +239,11 @@ class StateSpace(Model):
             raise FreerunError("The model diverges on these records. Fit it to them first.")
         return task, best.point, best.accurate_setup
 
+    @property
+    def _nudge(self) -> float:
+        # A change of step, or of the step that a switch falls in, must not pass for the draw's effect.
+        return 0.03
+
     def _nudged(self, values: Mapping[str, float]) -> Self:
         assert self._findings
         within = {

@@ -22,20 +22,23 @@ class Mode(NamedTuple):
     weight: float
     mean: Array
     covariance: Array
+    is_ridge: bool
+    """Whether the effects of some unknowns can cancel."""
 
 
 def modes_of(task: Task, point: Array, setup: Setup, likelihood: Likelihood, random: np.random.Generator) -> list[Mode]:
     """`point` is one minimum. Descents from random starts look for others that fit nearly as well."""
     sketch = task.start(_SAMPLES_IN_SKETCH / max(map(len, task.experiments)))
+    least = likelihood.least_variance
     starts = np.vstack([point, random.random((_STARTS, len(point)))])
     ends, costs, _ = sketch.problem(setup).descend(starts, quick_slopes(task), _ITERATIONS, 1e-3)
-    ends, modes = ends.reshape(starts.shape), [_around(task, point, setup)]
-    seen = modes.copy() if sketch is task else [_around(sketch, ends[0], setup)]
+    ends, modes = ends.reshape(starts.shape), [_around(task, point, setup, least)]
+    seen = modes.copy() if sketch is task else [_around(sketch, ends[0], setup, least)]
     for place in np.argsort(costs):
         if costs[place] < 1.3 * costs[0] + 1e-9 and len(seen) < _MOST_MODES and _is_new(ends[place], seen):
-            seen.append(_around(sketch, ends[place], setup))
+            seen.append(_around(sketch, ends[place], setup, least))
             if _is_new(end := descend(task, ends[place], setup).point, modes):
-                modes.append(_around(task, end, setup))
+                modes.append(_around(task, end, setup, least))
 
     means, (centres, spreads, is_normal) = np.array([mode.mean for mode in modes]), _prior_moments(task)
     logs = -likelihood.core.costs(means.clip(0, 1)) - 0.5 * (((means - centres) / spreads) ** 2 * is_normal).sum(axis=1)
@@ -57,14 +60,18 @@ def _prior_moments(task: Task) -> tuple[Array, Array, Array]:
     return centres, np.minimum(spreads, 12**-0.5), np.array([float(bool(normal)) for normal in normals])
 
 
-def _around(task: Task, point: Array, setup: Setup) -> Mode:
+def _around(task: Task, point: Array, setup: Setup, least_variance: float) -> Mode:
     """Laplace's approximation, with the prior as a Gaussian too."""
     spread, (centres, spreads, _) = spread_at(task, point, setup), _prior_moments(task)
     null = np.linalg.qr(spread.null / spreads[:, None])[0]
     rest = np.eye(len(point)) - null @ null.T
-    variances, directions = np.linalg.eigh(rest @ (spread.covariance / spreads / spreads[:, None]) @ rest)
+    lacking = max(least_variance - task.problem(setup).costs(point[None])[0] / np.isfinite(task.measured).sum(), 0)
+    covariance = spread.covariance + lacking * spread.inverse
+    variances, directions = np.linalg.eigh(rest @ (covariance / spreads / spreads[:, None]) @ rest)
     variances = np.maximum(variances, 0)
     shrunk = (directions * (variances / (1 + variances))) @ directions.T + null @ null.T
     mean = point + spreads * (shrunk @ ((centres - point) / spreads))
     shrunk += (1e-14 * np.trace(shrunk) + 1e-24) * np.eye(len(point))
-    return Mode(1.0, mean, _WIDENING * shrunk * spreads * spreads[:, None])
+    return Mode(
+        1.0, mean, _WIDENING * shrunk * spreads * spreads[:, None], bool(np.triu(np.abs(null @ null.T) > 1e-3, 1).any())
+    )

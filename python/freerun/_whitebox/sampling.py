@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Mapping
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from .._errors import FreerunError, positive_number, unknown_name, warn, whole_n
 from .._model import Model
 from .engine import Setup
 from .likelihood import MOST_LAGS, Likelihood
-from .modes import modes_of
+from .modes import Mode, modes_of
 from .specification import is_users
 from .task import Task
 
 MOST_UNKNOWNS, MOST_PARTICLES = 60, 1_000_000
 _RUNS = 4
 # Where the Gaussians overlap the posterior less than this, and span this much of a range, it may be a curved ridge.
-_LEAST_OVERLAP, _WIDE = 0.05, 0.02
+_LEAST_OVERLAP, _WIDE = 0.3, 0.02
 
 
 class Request(NamedTuple):
@@ -49,8 +49,8 @@ def posterior(model: Model, task: Task, point: Array, setup: Setup, request: Req
     likelihood, prior = Likelihood(task, point, setup, known, lags), _prior(task)
     modes, start = modes_of(task, point, setup, likelihood, random), "fit"
 
-    def sampled(modes: list[Any]) -> list[Sample]:
-        parts = [(weight, mean.tolist(), covariance.ravel().tolist()) for weight, mean, covariance in modes]
+    def sampled(modes: list[Mode]) -> list[Sample]:
+        parts = [(weight, mean.tolist(), covariance.ravel().tolist()) for weight, mean, covariance, _ in modes]
         return [
             Sample(*run) for run in likelihood.core.sample(prior, parts, -(-particles // _RUNS), _RUNS, request.seed)
         ]
@@ -60,7 +60,10 @@ def posterior(model: Model, task: Task, point: Array, setup: Setup, request: Req
         sum(run.evaluations for run in runs),
         max(np.diag(m.covariance).max() for m in modes) > _WIDE**2,
     )
-    if not runs or (request.start == "auto" and is_wide and np.mean([run.overlap for run in runs]) < _LEAST_OVERLAP):
+    is_ridge = any(mode.is_ridge for mode in modes)
+    if not runs or (
+        request.start == "auto" and is_wide and (is_ridge or min(run.overlap for run in runs) < _LEAST_OVERLAP)
+    ):
         others = sampled([])
         evaluations += sum(run.evaluations for run in others)
         # From the prior, a run can miss a narrow basin that the fit found.
