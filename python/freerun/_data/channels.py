@@ -39,9 +39,9 @@ class Ports:
                 f"{name!r} is another of its signals. Check which column is which, or rename it."
             )
         for names in vocabularies:
-            folded = [_folded(name) for name in names]
+            plain = [folded(name) for name in names]
             for place, name in enumerate(given):
-                if _folded(name) in folded and folded[place] != _folded(name):
+                if folded(name) in plain and plain[place] != folded(name):
                     raise FreerunError(
                         f"The data's {self.kind}s {list(given)} only partly match {list(names)}, and by "
                         f"position {name!r} would be taken for {names[place]!r}. Rename or reorder the columns."
@@ -56,5 +56,5 @@ class Ports:
         return self
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return name.strip().casefold()
