@@ -1,14 +1,17 @@
 """`Data`: one experiment."""
 
 import copy
+import itertools
+import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
 from .._arrays import Array
-from .._errors import FreerunError, unknown_name
-from .clock import from_interval, from_stamps
+from .._errors import FreerunError, finite_number, positive_number, unknown_name
+from .clock import Clock, from_interval, from_stamps
+from .resampling import Regrid, assumed_hold, filled, gaps_in, span_of_holes, with_dropped_times
 from .signals import Signals, as_signals
 
 HOLDS = ("zoh", "linear", "smooth")
@@ -104,6 +107,92 @@ class Data:
     def periodic(self) -> bool:
         return self._periodic
 
+    def resample(self, dt: float | None = None, *, gap: float | None = None) -> "Data":
+        """The record at even times, from its first.
+
+        A held input is averaged over each new step. Other signals are interpolated, and filtered first where the
+        new step is longer. Outputs are NaN across gaps and missing samples.
+
+        Args:
+            dt: The new time between samples. By default, the median one.
+            gap: The longest interval to interpolate outputs across. By default, five times those around it.
+
+        >>> Data([0, 2, 2, 2], [0, 1, 3, 4], t=[0, 1, 3, 4]).resample().y
+        array([0., 1., 2., 3., 4.])
+        """
+        dt, gap = _span(dt, "dt"), _span(gap, "gap")
+        if not self._clock.is_stated or len(self) < 2 or self.t[0] == self.t[-1]:
+            raise FreerunError(f"{self!r} spans no time, so it cannot be resampled. Make it with dt= or t=.")
+        if self.dt is not None and dt in (None, self.dt):
+            return self
+        regrid = Regrid.of(self._clock, dt, gap, self._periodic)
+        return self._remade(
+            [regrid.input(values, hold) for values, hold in zip(_channels(self._inputs), self._holds, strict=True)],
+            [regrid.output(values) for values in _channels(self._outputs)],
+            Clock(len(regrid.grid), float(self.t[0]), regrid.dt, None),
+        )
+
+    def fill_gaps(self, longest: float | None = None) -> "Data":
+        """The record with skipped samples put back and missing outputs interpolated along straight lines.
+
+        A fit needs neither, and takes what is filled in for measurements.
+
+        Args:
+            longest: The longest time between two measurements to fill. By default there is no limit.
+
+        >>> Data(None, [0, np.nan, 2, 3, 5], t=[0, 1, 2, 3, 5]).fill_gaps().y
+        array([0., 1., 2., 3., 4., 5.])
+        """
+        longest = _span(longest, "longest") or np.inf
+        times, is_old = with_dropped_times(self.t, longest)
+
+        def refilled(values: Array, hold: str, longest: float) -> Array:
+            spread = np.full(len(times), np.nan)
+            spread[is_old] = values
+            return np.where(span_of_holes(spread, times) > longest * (1 + 1e-9), spread, filled(spread, times, hold))
+
+        inputs = zip(_channels(self._inputs), self._holds, strict=True)
+        return self._remade(
+            [refilled(values, assumed_hold(values, hold), np.inf) for values, hold in inputs],
+            [refilled(values, "linear", longest) for values in _channels(self._outputs)],
+            self._clock if is_old.all() else from_stamps(times),
+        )
+
+    @overload
+    def split(self, at: float) -> tuple["Data", "Data"]: ...
+    @overload
+    def split(self, *, gap: float | None = None) -> list["Data"]: ...
+    def split(self, at: float | None = None, *, gap: float | None = None) -> tuple["Data", "Data"] | list["Data"]:
+        """Two parts or, without `at`, a list of the stretches between the gaps in time.
+
+        Args:
+            at: The first part's share of the samples, such as 0.7, or their number.
+            gap: The longest interval that is not a gap. By default, five times those around it.
+
+        >>> [len(part) for part in Data(None, range(10)).split(0.7)]
+        [7, 3]
+        """
+        if at is None:
+            edges = [0, *np.flatnonzero(gaps_in(self.t, _span(gap, "gap"))) + 1, len(self)]
+            return [self[start:stop] for start, stop in itertools.pairwise(edges)]
+        if gap is not None:
+            raise FreerunError("Give either at or gap, not both.")
+        is_count = isinstance(at, numbers.Integral) and not isinstance(at, bool)
+        row = int(at) if is_count else round(min(finite_number(at, "at"), 1) * len(self))
+        if not 0 < row < len(self):
+            raise FreerunError(
+                f"Splitting {len(self)} samples at {at!r} leaves a part empty. Give a share between 0 and 1, or a "
+                f"whole number of samples below {len(self)}."
+            )
+        return self[:row], self[row:]
+
+    def _remade(self, inputs: list[Array], outputs: list[Array], clock: Clock) -> "Data":
+        other = copy.copy(self)
+        other._inputs = self._inputs.with_channels(inputs) if self._inputs else None
+        other._outputs = self._outputs.with_channels(outputs) if self._outputs else None
+        other._clock = clock
+        return other
+
     def __len__(self) -> int:
         return self._clock.samples
 
@@ -141,6 +230,14 @@ def as_records(data: Records) -> list[Data]:
 
 def _sliced(signals: Signals | None, rows: slice) -> Signals | None:
     return signals[rows] if signals else None
+
+
+def _channels(signals: Signals | None) -> list[Array]:
+    return list(signals.values.T) if signals else []
+
+
+def _span(value: object, what: str) -> float | None:
+    return None if value is None else positive_number(value, what)
 
 
 def _as_holds(hold: Any, inputs: tuple[str, ...]) -> tuple[str | None, ...]:

@@ -31,6 +31,9 @@ class Signals:
     def __getitem__(self, rows: slice) -> Self:
         return replace(self, values=self.values[rows])
 
+    def with_channels(self, channels: list[Array]) -> "Signals":
+        return _frozen(np.stack(channels, axis=1), self.names, self.is_named, self.is_flat)
+
     def as_given(self) -> Array:
         return self.values[:, 0] if self.is_flat else self.values
 
