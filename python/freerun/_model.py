@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self, overload
 
 import numpy as np
 
-from . import _core
+from . import _core, _html
 from ._arrays import Array
 from ._bands import Bands, deviations
 from ._data import Data, Ports, Records, as_records
@@ -19,8 +19,8 @@ from ._files import PathLike, write_atomically
 from ._score import Score, score_of
 from ._search import Result
 from ._step import step_response
-from ._training.report import Report
-from ._training.uncertainty import Uncertainty
+from ._training.report import Report, heading
+from ._training.uncertainty import Uncertainty, error_text
 
 FORMAT, VERSION = "freerun-model", 1
 _DRAWS = 64
@@ -285,6 +285,25 @@ class Model(ABC):
     def _warn_of_divergence(record: Data, sample: int | None) -> None:
         if sample is not None:
             warn(f"The run diverged at sample {sample} (t = {record.t[sample]:.6g}).")
+
+    def _repr_html_(self) -> str:
+        """The estimates and the fit's facts as tables. What only the family knows is in its printed form."""
+        printed = _html.element("pre", self)
+        if not (self.report and self._estimation):
+            return _html.panel("", printed)
+        params, errors = self.params, self._estimation.stderr
+        rows = [
+            (name if name in params else f"{name} at start", f"{value:.6g}", error_text(errors.get(name)))
+            for name, value in self._estimates.items()
+            if name in params or name in errors
+        ]
+        facts = [("Sample time", f"{self._dt:g}")] if self._dt else []
+        return _html.panel(
+            heading(type(self).__name__, self.inputs, self.outputs, self.report),
+            _html.table([("", "value", "std. error"), *rows]),
+            _html.table(facts + self.report.scores() + self.report.facts(), has_header=False),
+            _html.folded("In full, as text", printed),
+        )
 
     def save(self, path: PathLike) -> None:
         """Writes the model as JSON, which `fr.load` reads back. An existing file is replaced atomically."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from . import _html
 from ._arrays import Array
 from ._errors import FreerunError
 
@@ -38,6 +39,17 @@ class Score:
         if len(self.per_output) > 1:
             return "; ".join(f"{name}: {score}" for name, score in self.per_output.items())
         return f"RMSE {self.rmse:.4g}, NMSE {self.nmse:.4g} %, fit {self.fit:.2f} %"
+
+    def _repr_html_(self) -> str:
+        rows = [(name, *own._cells(), f"{own.samples:,}") for name, own in (self.per_output or {"": self}).items()]
+        return _html.panel("", _html.table([("", "RMSE", "NMSE", "fit", "samples"), *rows]))
+
+    def _cells(self) -> tuple[str, str, str]:
+        """The RMSE, NMSE and fit, for a table."""
+        if math.isinf(self.rmse):
+            return "diverged", "", ""
+        fit = f"{self.fit:.2f} %" if self.fit > -1e4 else f"{self.fit:.3g} %"
+        return (f"{self.rmse:.4g}", f"{self.nmse:.4g} %", fit) if self.nmse < math.inf else (f"{self.rmse:.4g}", "", "")
 
 
 def score_of(simulated: Array, measured: Array, names: Sequence[str]) -> Score:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _html
 from .._arrays import Array
 from .._bands import Bands, deviations
 from .._data import Data, Records, as_records
@@ -45,13 +46,19 @@ class ModelAverage:
         return found[0] if isinstance(data, Data) else found
 
     def __str__(self) -> str:
+        return "\n".join(aligned(self._rows()))
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return _html.panel("", _html.table(self._rows()))
+
+    def _rows(self) -> Sequence[Sequence[str]]:
         rows = [("", "probability", "log evidence")]
         for name, share in self.probabilities.items():
             own = self.posteriors[name]
             rows.append((name, f"{share:.3g}", f"{own.log_evidence:.2f} +- {own.log_evidence_error:.2f}"))
-        return "\n".join(aligned(rows))
-
-    __repr__ = __str__
+        return rows
 
 
 def average(

@@ -1,11 +1,12 @@
 """`Posterior`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .. import _html
 from .._arrays import Array
 from .._bands import Bands, deviations
 from .._data import Data, Records, as_records
@@ -78,6 +79,16 @@ class Posterior:
         return arviz.from_dict(chains if arviz.__version__.startswith("0.") else {"posterior": chains})
 
     def __str__(self) -> str:
+        title, rows, told = self._summary()
+        return "\n".join([title, "", *aligned(rows), "", *aligned(told)])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        title, rows, told = self._summary()
+        return _html.panel(title, _html.table(rows), _html.table(told, has_header=False))
+
+    def _summary(self) -> tuple[str, Sequence[Sequence[str]], Sequence[Sequence[str]]]:
         mean, std, facts = self.mean, self.std, self.diagnostics
         rows = [("", "mean", "std", "95 % interval", "R-hat")]
         rows += [
@@ -92,9 +103,7 @@ class Posterior:
             ),
         ]
         count = len(self.samples[self._free[0]])
-        return "\n".join([f"Posterior of {count:,} samples", "", *aligned(rows), "", *aligned(told)])
-
-    __repr__ = __str__
+        return f"Posterior of {count:,} samples", rows, told
 
     def _mean_and_spread(self, record: Data, warmup: int | None) -> tuple[Array, Array]:
         if self.model.report and self.model.report.criterion == "one_step":

@@ -1,19 +1,19 @@
-"""An excitation study's figures. They are made without pyplot, so no window opens and nothing global changes."""
+"""An excitation study's figures."""
 
-import math
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .._figures import literal, panels
 from .result import ExcitationStudy, Kind, Trial
 
 _STYLES = {"linear": ("C0", "o"), "nonlinear": ("C1", "x")}
 
 
 def errors(study: ExcitationStudy, signals: Sequence[str], models: Sequence[Kind], power: bool) -> Figure:
-    figure, panels = _panels(len(signals), (5.5, 4), power)
-    for axes, signal in zip(panels, signals, strict=True):
+    figure, grid = _panels(len(signals), (5.5, 4), power)
+    for axes, signal in zip(grid, signals, strict=True):
         trials = study[signal]
         floor = [trial.noise_nmse for trial in trials]
         axes.plot([_position(trial.level, power) for trial in trials], floor, color="0.6", lw=1, label="noise alone")
@@ -22,7 +22,7 @@ def errors(study: ExcitationStudy, signals: Sequence[str], models: Sequence[Kind
             _scatter(axes, trials, scores, power, model, *_STYLES[model])
         if "nonlinear" in models and (level := study.identifiable_from[signal]) is not None:
             axes.axvline(_position(level, power), color="0.3", ls=":", label="identifiable from")
-        axes.set(title=signal, yscale="log", ylabel="NMSE, %")
+        axes.set(title=literal(signal), yscale="log", ylabel="NMSE, %")
         if "nonlinear" not in models:
             # The noise's line goes on falling, and would flatten the rest.
             axes.set_ylim(bottom=min(trial.linear_nmse[0] for trial in trials) / 3)
@@ -33,27 +33,26 @@ def errors(study: ExcitationStudy, signals: Sequence[str], models: Sequence[Kind
 def estimates(study: ExcitationStudy, signals: Sequence[str], model: Kind, power: bool) -> Figure:
     found = {signal: [trial.estimates(model) for trial in study[signal]] for signal in signals}
     names = list(dict.fromkeys(name for trials in found.values() for values in trials for name in values))
-    figure, panels = _panels(len(names), (4, 3), power)
-    for axes, name in zip(panels, names, strict=True):
+    figure, grid = _panels(len(names), (4, 3), power)
+    for axes, name in zip(grid, names, strict=True):
         for index, signal in enumerate(signals):
             values = [own.get(name, []) for own in found[signal]]
-            _scatter(axes, study[signal], values, power, signal, f"C{index}", "osD^v"[index % 5])
+            _scatter(axes, study[signal], values, power, literal(signal), f"C{index}", "osD^v"[index % 5])
         # A baseline's parameter may share a name with the system's and mean something else.
         if model == "nonlinear" and name in study.truth:
             axes.axhline(study.truth[name], color="0.3", lw=1, label="true")
-        axes.set(ylabel=name)
-    for axes in panels[:1]:
+        axes.set(ylabel=literal(name))
+    for axes in grid[:1]:
         axes.legend()
     figure.suptitle(f"Estimates of the {model} model")
     return figure
 
 
 def _panels(count: int, size: tuple[float, float], power: bool) -> tuple[Figure, list[Axes]]:
-    columns = 2 if count == 4 else min(max(count, 1), 3)
-    rows = max(math.ceil(count / columns), 1)
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-    label = "Input power (mean square)" if power else "Input level (RMS)"
-    return figure, [figure.add_subplot(rows, columns, n + 1, xscale="log", xlabel=label) for n in range(count)]
+    figure, grid = panels(count, size)
+    for axes in grid:
+        axes.set(xscale="log", xlabel="Input power (mean square)" if power else "Input level (RMS)")
+    return figure, grid
 
 
 def _scatter(

@@ -13,7 +13,7 @@ from .._data import Data, Ports, Records, as_records
 from .._errors import FreerunError, warn
 from .._score import score_of
 from .._training.experiment import Experiment
-from .._training.report import Report
+from .._training.report import Report, ranges_of
 from .._training.robust import wild_samples
 from .._training.timing import discrete_interval
 from .._training.weights import training_variances, with_weights
@@ -137,6 +137,7 @@ class Training:
             evaluations=0,
             failures=0,
             warnings=[*self._notes(), *notes],
+            ranges=ranges_of(self.inputs + self.outputs, [*self.signals.T[len(self.outputs) :], *self.measured.T]),
         )
 
     def frame(self, report: Report, pasts: tuple[UsualPast, ...] = ()) -> Frame:

@@ -1,8 +1,11 @@
 """How a fit went, as values and in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from .._arrays import Array
 from .._score import Score
 from .uncertainty import Uncertainty
 
@@ -34,10 +37,14 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     uncertainty: Uncertainty | None = field(default=None, repr=False)
     """What the model's `stderr` and `covariance` are read from."""
+    ranges: dict[str, tuple[float, ...]] = field(default_factory=dict, repr=False)
+    """The least and the greatest value of each input and output in training."""
 
     def __post_init__(self) -> None:
         if any(self.nmse.get(name, -1) < 0 for name in self.rmse):
             raise ValueError("the fit's scores are out of range")
+        if any(len(ends) != 2 or ends[0] > ends[1] for ends in self.ranges.values()):
+            raise ValueError("a training range is not a low and a high value")
 
     @property
     def stderr(self) -> dict[str, float]:
@@ -68,6 +75,12 @@ class Report:
         if self.on_bounds:
             notes.append(f"On a bound: {', '.join(self.on_bounds)}. Widen the range, unless it is a physical limit.")
         return notes + self.warnings
+
+
+def ranges_of(names: Sequence[str], columns: Iterable[Array]) -> dict[str, tuple[float, ...]]:
+    """A channel that is never measured has none."""
+    seen = {name: column[~np.isnan(column)] for name, column in zip(names, columns, strict=True)}
+    return {name: (float(own.min()), float(own.max())) for name, own in seen.items() if len(own)}
 
 
 def heading(title: str, inputs: Sequence[str], outputs: Sequence[str], report: Report | None) -> str:

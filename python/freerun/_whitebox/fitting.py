@@ -13,7 +13,7 @@ from .._score import score_of
 from .._search import Control, Halted, Minima, Result
 from .._search.evolution import MOST_DIMENSIONS
 from .._training.experiment import Experiment
-from .._training.report import Report
+from .._training.report import Report, ranges_of
 from .._training.robust import huber_thresholds, medians, wild_samples
 from . import chaos, diagnosis, tracking
 from .default_search import DefaultSearch
@@ -106,7 +106,16 @@ def _report(task: Task, estimate: Estimate, result: Result, loss: str) -> Report
         unidentifiable=[*map(list, uncertainty.groups)],
         warnings=warnings,
         uncertainty=uncertainty,
+        ranges=_ranges(task),
     )
+
+
+def _ranges(task: Task) -> dict[str, tuple[float, ...]]:
+    # A filter's own inputs come after the user's.
+    inputs = [*filter(is_users, task.engine.spec.inputs)]
+    columns = [np.concatenate([own.inputs[place] for own in task.experiments]) for place in range(len(inputs))]
+    counted = np.where(np.concatenate([own.shares() for own in task.experiments]) > 0, task.measured, np.nan)
+    return ranges_of([*inputs, *task.engine.spec.output_names], [*columns, *counted.T])
 
 
 def check_there_is_something_to_learn(task: Task) -> None:

@@ -1,0 +1,32 @@
+"""Figures as images inside the page."""
+
+import base64
+import io
+import warnings
+from typing import TYPE_CHECKING
+
+from .._html import element, escaped
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Text is left for the browser to draw, which has more alphabets. The salt makes one model give one page.
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "freerun"}
+_PIXELS_PER_INCH = 96
+
+
+def embedded(figure: "Figure", caption: str) -> str:
+    """An SVG inside an `img` can run nothing and fetch nothing."""
+    import matplotlib
+
+    image = io.BytesIO()
+    with matplotlib.rc_context(_SVG), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|.*constrained_layout not applied|Matplotlib currently does not"
+        )
+        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    width = round(figure.get_figwidth() * _PIXELS_PER_INCH)
+    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    # On a phone a wide figure scrolls, since its labels could not be read if it shrank to fit.
+    tag = f'<img src="{source}" alt="{escaped(caption)}" style="width:{width}px;min-width:{round(0.62 * width)}px">'
+    return f'<figure><div class="scroll">{tag}</div>{element("figcaption", caption)}</figure>'

@@ -1,0 +1,72 @@
+"""`report`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from .._core import __version__
+from .._data import Records
+from .._errors import FreerunError
+from .._files import PathLike, write_atomically
+from .._html import element
+from .._model import Model
+from .._training.report import heading
+from .._validation import validate
+from . import sections
+from .style import STYLE
+from .verdict import verdict_on
+
+if TYPE_CHECKING:
+    from .._workflows import Ranking
+
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""
+
+
+def report(
+    model: Model,
+    train: Records,
+    test: Records | None = None,
+    *,
+    ranking: "Ranking | None" = None,
+    notes: Sequence[str] = (),
+    title: str | None = None,
+    path: PathLike | None = None,
+) -> str:
+    """One HTML page that says whether a model can be trusted, and shows the evidence. It needs no network or scripts.
+
+    Args:
+        model: Of any family.
+        train: The record that it was fitted to, or a list of them.
+        test: Records that it was not fitted to. Without these or a ranking, the verdict is at best "not proven".
+        ranking: From `fr.identify` or `fr.compare`. Without `test`, the model's score in it is the evidence.
+        notes: Sentences to show with the verdict, such as how the data were prepared.
+        title: Left out, the model's family and channels.
+        path: A file to write the page to. An existing one is replaced atomically.
+    """
+    if ranking is not None and not hasattr(ranking, "entries"):
+        raise FreerunError(f"ranking must come from fr.identify or fr.compare, not be this {type(ranking).__name__}.")
+    checks = ({} if test is None else {"test": validate(model, test)}) | {"training": validate(model, train)}
+    title = title or heading(type(model).__name__, model.inputs, model.outputs, None)
+    verdict = verdict_on(checks["training"], checks.get("test"), ranking)
+    lines = [
+        _HEAD,
+        element("title", title),
+        f"<style>{STYLE}</style>\n</head>\n<body>\n<main>",
+        element("h1", title),
+        sections.verdict(verdict, ranking, [notes] if isinstance(notes, str) else notes),
+        sections.errors(checks),
+        sections.model(model),
+        "" if ranking is None else sections.rivals(ranking),
+        sections.validation(*next(iter(checks.items()))),
+        sections.records(checks),
+        element("footer", f"Made by freerun {__version__}."),
+        "</main>\n</body>\n</html>\n",
+    ]
+    page = "\n".join(lines)
+    if path is not None:
+        write_atomically(path, page.encode())
+    return page

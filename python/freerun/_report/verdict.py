@@ -1,0 +1,141 @@
+"""Whether a model can be trusted, on what evidence, and why not."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .._score import Score
+from .._validation import Validation
+from .._validation.findings import is_feedback
+
+# NMSEs, in percent: a fit below 50 % is poor, and one below 80 % is rough.
+_POOR, _ROUGH = 25.0, 4.0
+# Below this NMSE, what a test finds in the residual is too small to weigh against the model.
+_SLIGHT = 1.0
+_OVERFIT = 2.0
+_FEW_SAMPLES = 50
+
+
+class Verdict(NamedTuple):
+    grade: Literal["good", "care", "unproven", "bad"]
+    headline: str
+    evidence: str
+    reasons: list[str]
+    """What speaks against the model, the gravest first."""
+
+
+def verdict_on(train: Validation, test: Validation | None, ranking: Any) -> Verdict:
+    is_reused = test is not None and _shares_samples(train, test)
+    held_out = test.free_run if test and not is_reused else _ranked_score(train, ranking)
+    score = held_out or train.free_run
+    if test and not is_reused:
+        source = f"In free run on {score.samples:,} held-out samples"
+    elif held_out:
+        source = "There is no separate test record. In free run on the data held out for the ranking"
+    else:
+        source = "No data were held out. In free run on the training data, which flatters a model"
+    evidence = f"{source}, {_errors(score)}."
+
+    faults = [f"On the test data: {text}" for text in (test._failures() if test else [])]
+    faults += [f"On the training data: {text}" for text in train._failures()]
+    is_bad = train.diverged or bool(test and test.diverged) or math.isinf(score.rmse)
+    judged = {name: own.nmse for name, own in score.per_output.items() if own.nmse < math.inf}
+    is_bad |= any(nmse > _POOR for nmse in judged.values())
+    faults += [
+        f"The free run misses {nmse:.3g} % of the variance of {name!r}"
+        + ", so it is only a rough guide" * (nmse <= _POOR)
+        + "."
+        for name, nmse in judged.items()
+        if nmse > _ROUGH and (nmse < 100 or not faults)
+    ]
+    if is_bad and train.one_step and (report := train.model.report) and report.criterion == "one_step":
+        faults.append(
+            f"It was fitted to predict, not to simulate. One step ahead in training, {_errors(train.one_step)}."
+        )
+    reasons = faults + _reservations(train, test, held_out)
+    if is_bad:
+        return Verdict("bad", "Do not trust this model's simulations", evidence, reasons)
+    if not held_out:
+        cause = "The test data repeat training samples, so they are no test." if is_reused else "Nothing has tested it."
+        reasons.insert(0, f"{cause} Hold part of the record out, or measure a second one.")
+        return Verdict("unproven", "Not proven: judged only on its training data", evidence, reasons)
+    reasons += ["The test data repeat training samples, so they were not counted as a test."] * is_reused
+    if reasons:
+        return Verdict("care", "Use this model with care", evidence, reasons)
+    return Verdict("good", "This model can be trusted on data like these", evidence, [])
+
+
+def _errors(score: Score) -> str:
+    if math.isinf(score.rmse):
+        return "the model diverged"
+    return "; ".join(
+        f"{name!r} has an RMSE of {own.rmse:.4g}" + f" and a fit of {own.fit:.4g} %" * (own.nmse < math.inf)
+        for name, own in (score.per_output or {"the output": score}).items()
+    )
+
+
+def _ranked_score(train: Validation, ranking: Any) -> Score | None:
+    if ranking is None:
+        return None
+    own = [entry for entry in ranking.entries if entry.model is train.model]
+    # The winner may have been fitted again, to all the data, since it was scored.
+    return next((entry.score for entry in own or ranking.entries[: ranking.best is train.model]), None)
+
+
+def _shares_samples(train: Validation, test: Validation) -> bool:
+    """Whether a test record's outputs are, in part, those of a training record."""
+    pairs = ((ours.measured, theirs.measured) for ours in train._runs for theirs in test._runs)
+    return any(_begins_within(a, b) or _begins_within(b, a) for a, b in pairs)
+
+
+def _begins_within(part: Any, whole: Any) -> bool:
+    """Whether `part` begins inside `whole`, and follows it for as long as both last."""
+    part, whole = np.nan_to_num(part), np.nan_to_num(whole)
+    # The first change is a rarer landmark than the first value, which may be a long rest.
+    mark = int(np.argmax((part != part[0]).any(axis=1)))
+    starts = np.flatnonzero((whole[mark:] == part[mark]).all(axis=1))
+    for start in starts[starts <= len(whole) - mark - min(_FEW_SAMPLES, len(part) - mark)][:10_000]:
+        length = min(len(part), len(whole) - start)
+        if all(np.array_equal(part[:n], whole[start : start + n]) for n in (min(mark + 8, length), length)):
+            return True
+    return False
+
+
+def _reservations(train: Validation, test: Validation | None, held_out: Score | None) -> list[str]:
+    found, latest, report = [], test or train, train.model.report
+    for name, own in held_out.per_output.items() if held_out else ():
+        fitted = train.free_run.per_output.get(name)
+        if fitted and 0 < _OVERFIT * fitted.rmse < own.rmse < math.inf and own.nmse > _SLIGHT:
+            found.append(
+                f"The held-out error of {name!r} is {own.rmse / fitted.rmse:.2g} times the training error. The model "
+                "is overfitted, or the conditions differ."
+            )
+    if held_out and held_out.samples < _FEW_SAMPLES:
+        found.append(f"Only {held_out.samples} samples were held out, which is thin evidence.")
+    found += latest.out_of_range.values()
+    if names := _unexplained(latest):
+        found.append(
+            f"The residuals still depend on {_listed(names)}, so a better model may exist. See the correlation tests."
+        )
+    if report:
+        if names := [name for group in report.unidentifiable for name in group]:
+            found.append(f"The data do not determine {_listed(names)}, so do not read a meaning into the values.")
+        if report.on_bounds:
+            found.append(f"The estimate of {_listed(report.on_bounds)} lies on an end of its range.")
+    return found
+
+
+def _unexplained(validation: Validation) -> list[str]:
+    """The inputs with an effect that the model misses. The other tests may only be about the noise."""
+    names = (
+        test.input
+        for test in validation.failed_tests
+        if test.name in ("u, e", "u^2, e") and not is_feedback(test) and validation.free_run[test.output].nmse > _SLIGHT
+    )
+    return [name for name in dict.fromkeys(names) if name is not None]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,0 +1,191 @@
+"""Plots of what a model does on its own: steps, frequency responses and static curves."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._arrays import Array
+from .._blocks import LinearBlock, StaticBlock
+from .._data import Data
+from .._data.signals import as_floats
+from .._errors import FreerunError, finite_number, unknown_name
+from .._figures import FAULT, MODEL, legend, literal, panels, trace
+from .._model import Model
+from .._spectrum import checked_cycles
+from .._validation.runs import checked_model
+from ._arguments import chosen
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Level = float | Mapping[str, float] | None
+
+_SHARES = (0.5, 0.1, -0.5)
+_SMALL = 1e-3
+_LEVELS, _HELD_FOR = 25, 3000
+
+
+def step_response(
+    model: Model,
+    *,
+    size: float | None = None,
+    level: Level = None,
+    input: str | None = None,
+    samples: int | None = None,
+    dt: float | None = None,
+) -> "Figure":
+    """Each output after a step in each input. The arguments are those of the model's own `step_response`.
+
+    Left out, `level` is the middle of the training range, and the steps go to each end of it and a fifth of the way
+    up. A linear model's curves then have one shape.
+    """
+    levels, names = _levels(model, level), chosen("input", input, model.inputs)
+    figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3), columns=len(names))
+    for place, name in enumerate(names):
+        width = np.ptp(_range(model, name) or 0)
+        sizes = [size] if size is not None else [share * width for share in _SHARES] if width else [1.0]
+        steps = [model.step_response(samples, size=own, level=levels, input=name, dt=dt) for own in sizes]
+        length = max(map(len, steps))
+        for number, (own, step) in enumerate(zip(sizes, steps, strict=True)):
+            if len(step) < length:
+                step = model.step_response(length, size=own, level=levels, input=name, dt=dt)
+            for axes, output, values in zip(grid[place :: len(names)], model.outputs, _outputs(step).T, strict=True):
+                label = f"to {levels[name] + own:.4g}" + ", diverged" * bool(np.isnan(values).any())
+                trace(axes, step.t, values, color=f"C{number}", lw=1.5, label=label)
+                axes.set(xlabel="time" if step.dt else "sample", ylabel=literal(output))
+                axes.legend(title=literal(f"{name} from {levels[name]:.4g}"), fontsize="small", loc="best")
+    return figure
+
+
+def frequency_response(
+    model: Model, *, frequencies: Any = None, level: Level = None, dt: float | None = None
+) -> "Figure":
+    """Gain and phase: of a linear model, of each filter of a block model, and otherwise for small signals.
+
+    Args:
+        model: Of any family.
+        frequencies: In cycles per unit of time. Left out, three decades up to half the sample rate.
+        level: The inputs about which the signals are small. Left out, the middle of the training range. Given
+            for a block model, the plot is of its whole chain.
+        dt: The sample time, if the model remembers none or is a differential equation.
+    """
+    chosen("input", None, checked_model(model).inputs)
+    interval = dt or model._dt
+    if frequencies is None:
+        frequencies = np.geomspace(5e-4, 0.499, 500) / (interval or 1.0)
+    frequencies = np.sort(as_floats(frequencies, "frequencies").ravel())
+    if not len(frequencies) or not frequencies[0] > 0:
+        raise FreerunError("The frequency axis is logarithmic, so frequencies must be above zero.")
+    figure, (gain, phase) = panels(2, (7, 2.4), columns=1, share_x=True)
+    for label, response in _gains(model, frequencies, level, dt):
+        gain.semilogx(frequencies, 20 * np.log10(np.where(response == 0, np.nan, abs(response))), label=literal(label))
+        phase.semilogx(frequencies, np.degrees(np.unwrap(np.angle(response))))
+    gain.set(ylabel="gain, dB", xmargin=0)
+    phase.set(ylabel="phase, degrees", xlabel=f"cycles per {'unit of time' if interval else 'sample'}", xmargin=0)
+    figure.align_ylabels()
+    legend(figure)
+    return figure
+
+
+def static_curve(
+    model: Model,
+    *,
+    input: str | None = None,
+    span: tuple[float, float] | None = None,
+    level: Level = None,
+    dt: float | None = None,
+) -> "Figure":
+    """A block model's curves. For other models, or with a `span`, where each output settles under a constant input.
+
+    Args:
+        model: Of any family.
+        input: Only this one.
+        span: The lowest and highest input. Left out, the training range.
+        level: The other inputs. Left out, the middle of the training range.
+        dt: The sample time, if the model remembers none or is a differential equation.
+    """
+    levels, names = _levels(model, level), chosen("input", input, model.inputs)
+    if span is None and (curves := _blocks(model, StaticBlock)):
+        figure, grid = panels(len(curves), (7 / len(curves) ** 0.6, 3.4))
+        for axes, (place, curve) in zip(grid, curves.items(), strict=True):
+            z = np.linspace(*curve.span, 400)
+            axes.plot(z, curve(z), color=MODEL)
+            axes.set(xlabel=f"into block {place}", ylabel=f"out of block {place}")
+        return figure
+    figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3), columns=len(names))
+    for place, name in enumerate(names):
+        ends = as_floats(_range(model, name) or () if span is None else span, "span")
+        if ends.shape != (2,) or not np.isfinite(ends).all():
+            raise FreerunError(f"Give span=(low, high) for {name!r}. Only a fitted model knows its training range.")
+        values = np.linspace(ends[0], ends[1], _LEVELS)
+        rests = _rests(model, [levels | {name: value} for value in values], dt or model._dt)
+        if np.isnan(rests).all():
+            raise FreerunError(f"The model settles at no constant {name!r} in {_HELD_FOR} samples, so it has no curve.")
+        for axes, output, own in zip(grid[place :: len(names)], model.outputs, rests.T, strict=True):
+            axes.plot(values, own, ".-", color=MODEL)
+            if len(moving := values[np.isnan(own)]):
+                edge = axes.get_xaxis_transform()
+                axes.plot(moving, np.full(len(moving), 0.03), "x", color=FAULT, transform=edge, label="does not settle")
+            axes.set(xlabel=literal(f"constant {name}"), ylabel=literal(f"settled {output}"))
+    legend(figure)
+    return figure
+
+
+def _range(model: Model, name: str) -> tuple[float, ...] | None:
+    return model.report.ranges.get(name) if model.report else None
+
+
+def _levels(model: Model, level: Level) -> dict[str, float]:
+    middles = {name: float(np.mean(_range(model, name) or 0)) for name in checked_model(model).inputs}
+    given = level if isinstance(level, Mapping) else {} if level is None else dict.fromkeys(middles, level)
+    for name in given.keys() - middles.keys():
+        raise unknown_name("input", name, middles)
+    return middles | {name: finite_number(value, "level") for name, value in given.items()}
+
+
+def _blocks(model: Model, kind: type) -> dict[int, Any]:
+    return {place: block for place, block in enumerate(getattr(model, "blocks", ())) if isinstance(block, kind)}
+
+
+def _outputs(step: Data) -> Array:
+    return np.reshape(np.asarray(step.y), (len(step), -1))
+
+
+def _gains(model: Model, frequencies: Array, level: Level, dt: float | None) -> Iterator[tuple[str, Any]]:
+    if level is None and (filters := _blocks(model, LinearBlock)):
+        yield from ((f"block {place}", own.frequency_response(frequencies)) for place, own in filters.items())
+        return
+    exact, levels = None, _levels(model, level)
+    if hasattr(model, "frequency_response"):
+        with contextlib.suppress(FreerunError):  # It has nonlinear terms.
+            exact = model.frequency_response(frequencies).reshape(len(frequencies), len(model.outputs), -1)
+    for place, name in enumerate(model.inputs):
+        gains = _small_signal(model, name, frequencies, levels, dt) if exact is None else exact[..., place]
+        where = f", small signals about {levels[name]:.4g}" * (exact is None)
+        yield from ((f"{name} to {output}{where}", own) for output, own in zip(model.outputs, gains.T, strict=True))
+
+
+def _small_signal(model: Model, name: str, frequencies: Array, levels: dict[str, float], dt: float | None) -> Any:
+    """From the difference between a small step up and one down, in which the level and even terms cancel."""
+    cycles = checked_cycles(frequencies, dt or model._dt or 1.0)
+    size = _SMALL * (float(np.ptp(_range(model, name) or 0)) or 1.0)
+    length = 4 * len(model.step_response(size=size, level=levels, input=name, dt=dt))
+    up, down = (_outputs(model.step_response(length, size=s, level=levels, input=name, dt=dt)) for s in (size, -size))
+    pulse = np.diff((up - down) / (2 * size), axis=0, prepend=0)
+    if not np.abs(pulse[-length // 8 :]).max() <= 1e-3 * np.abs(pulse).max():
+        raise FreerunError(
+            f"The model does not settle with its inputs at {levels}, so it has no frequency response there."
+        )
+    return np.array([np.exp(-2j * np.pi * own * np.arange(length)) @ pulse for own in cycles])
+
+
+def _rests(model: Model, levels: list[dict[str, float]], dt: float | None) -> Array:
+    """A row of outputs for each set of constant inputs, with NaN for one that is still moving."""
+    records = (Data({name: np.full(_HELD_FOR, value) for name, value in own.items()}, dt=dt) for own in levels)
+    tails = np.array([model._free_run(record, 0, None).outputs[-_HELD_FOR // 4 :] for record in records])
+    ends, motion = tails[:, -1], np.ptp(tails.clip(-1e300, 1e300), axis=1)
+    # The quartiles give the curve's height, whatever a few runs that grow may do.
+    heights = np.ptp(np.quantile(np.nan_to_num(ends).clip(-1e300, 1e300), [0.25, 0.75], axis=0), axis=0)
+    return np.where(motion <= 0.01 * heights + 1e-9 * np.abs(ends), ends, np.nan)
