@@ -35,6 +35,9 @@ _Slopes: TypeAlias = tuple[str, float]
 _Fit: TypeAlias = tuple[Sequence[int], Sequence[float], Sequence[float]]
 """Some of a library's terms, their coefficients, and the changes to the outputs before each record's first step."""
 
+_Listed: TypeAlias = tuple[list[tuple[str, Any]], list[int]]
+"""A listing as `Equations` takes one, and the node of each result."""
+
 def backends() -> list[str]: ...
 def integrators() -> list[str]: ...
 def values_at(ranges: Sequence[_Range], points: Array) -> Array:
@@ -59,6 +62,18 @@ class Equations:
     @property
     def jumps(self) -> bool:
         """Whether it can jump at all."""
+    def stepped(self, scheme: str) -> tuple[_Listed, list[float]]:
+        """One step, and the shares of it at which it reads the inputs.
+
+        It takes the parameters, the states, the step's length and the inputs at each of those times. It gives the
+        next states, and then the outputs at its start.
+        """
+    def stiffness(self) -> _Listed:
+        """One over the longest step that RK4 can take, from the equations' own arguments."""
+    def values_at(self, point: Sequence[float]) -> list[float]:
+        """The updates, and then the outputs."""
+    def slopes_at(self, point: Sequence[float]) -> list[list[float]]:
+        """A row for each of those, with its derivative by each state and input."""
 
 @final
 class System:

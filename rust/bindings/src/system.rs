@@ -6,8 +6,9 @@ use std::sync::Arc;
 use freerun_dynamics::{
     self as dynamics, Delay, Feedback, Input, Loss, Record, Schedule, Scheme, Stepping, Target, Term, Times,
 };
-use freerun_kernel::{Backend, Shape};
+use freerun_kernel::{Backend, Function, Line, Op, Shape};
 use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::{refuse, workers};
@@ -54,6 +55,43 @@ impl Equations {
     fn jumps(&self) -> bool {
         self.0.jumps()
     }
+
+    fn stepped<'py>(&self, py: Python<'py>, scheme: &str) -> PyResult<(Listed<'py>, Vec<f64>)> {
+        let (step, times) = self.0.stepped(scheme_named(scheme)?);
+        Ok((listed(py, &step)?, times))
+    }
+
+    fn stiffness<'py>(&self, py: Python<'py>) -> PyResult<Listed<'py>> {
+        listed(py, &self.0.stiffness())
+    }
+
+    fn values_at(&self, point: Vec<f64>) -> Vec<f64> {
+        self.0.values_at(&point)
+    }
+
+    fn slopes_at(&self, point: Vec<f64>) -> Vec<Vec<f64>> {
+        self.0.slopes_at(&point)
+    }
+}
+
+/// A listing as `Equations` takes one, and the line of each result.
+type Listed<'py> = (Vec<(&'static str, Bound<'py, PyAny>)>, Vec<usize>);
+
+fn listed<'py>(py: Python<'py>, function: &Function) -> PyResult<Listed<'py>> {
+    let (lines, results) = function.lines();
+    let node = |line| match line {
+        Line::Number(value) => Ok(("number", value.into_bound_py_any(py)?)),
+        Line::Variable(index) => Ok(("variable", index.into_bound_py_any(py)?)),
+        // The derivative of `abs` brings these two, which no model file may name.
+        Line::Apply(Op::BitAnd, arguments) => Ok(("bit_and", arguments.into_bound_py_any(py)?)),
+        Line::Apply(Op::BitXor, arguments) => Ok(("bit_xor", arguments.into_bound_py_any(py)?)),
+        Line::Apply(op, arguments) => Ok((op.into(), arguments.into_bound_py_any(py)?)),
+    };
+    Ok((lines.into_iter().map(node).collect::<PyResult<_>>()?, results.to_vec()))
+}
+
+fn scheme_named(name: &str) -> PyResult<Scheme> {
+    Scheme::named(name).ok_or_else(|| refuse(format!("no integrator is called {name:?}")))
 }
 
 /// A Python `int`, or a `float`.
@@ -132,7 +170,7 @@ impl System {
         backend: &str,
         noise_lags: Option<usize>,
     ) -> PyResult<Self> {
-        let scheme = Scheme::named(scheme).ok_or_else(|| refuse(format!("no integrator is called {scheme:?}")))?;
+        let scheme = scheme_named(scheme)?;
         let loss = noise_lags.map(Loss::Coloured).or(huber.map(Loss::Huber)).unwrap_or(Loss::Squares);
         let backend = Backend::named(backend).map_err(refuse)?;
         let feedback = feedback.map(|feedback| match feedback {

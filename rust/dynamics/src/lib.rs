@@ -10,6 +10,7 @@ mod delay;
 mod equations;
 mod events;
 mod expansion;
+mod export;
 mod feedback;
 mod hold;
 mod likelihood;

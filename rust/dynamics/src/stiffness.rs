@@ -6,7 +6,7 @@ use crate::schedule::{Block, Schedule};
 use crate::system::{Purpose, System};
 
 /// RK4 is unstable once a decay rate times the step passes 2.785.
-const STABILITY_LIMIT: f64 = 2.7;
+pub(crate) const STABILITY_LIMIT: f64 = 2.7;
 
 /// The stiff step also damps ringing that is too fast for it. Its run stands only if some decay, times the step,
 /// has passed this. Otherwise the run fails, as RK4's did, and a shorter step is needed.

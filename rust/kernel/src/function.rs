@@ -3,6 +3,14 @@
 use crate::graph::{Expr, Graph, Id, Node};
 use crate::op::Op;
 
+/// One node of a [`Function`], for printing it. An operation refers to earlier lines.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Line<'f> {
+    Number(f64),
+    Variable(usize),
+    Apply(Op, &'f [usize]),
+}
+
 /// A function from numbers to numbers, holding only the nodes that its results need.
 #[derive(Clone, Debug)]
 pub struct Function {
@@ -51,6 +59,17 @@ impl Function {
 
     pub fn result_count(&self) -> usize {
         self.results.len()
+    }
+
+    /// The nodes in order, with a constant truth value as 1 or 0, and the line of each result.
+    pub fn lines(&self) -> (Vec<Line<'_>>, &[usize]) {
+        let lines = self.nodes.iter().map(|node| match *node {
+            Node::Number(bits) => Line::Number(f64::from_bits(bits)),
+            Node::Truth(truth) => Line::Number(f64::from(truth)),
+            Node::Variable(index) => Line::Variable(index),
+            Node::Apply(op, _) => Line::Apply(op, node.arguments()),
+        });
+        (lines.collect(), &self.results)
     }
 
     /// The arguments that one result depends on.

@@ -30,7 +30,7 @@ pub mod vectors;
 
 pub use backend::{Backend, BackendError};
 pub use batch::{Batch, Trace};
-pub use function::Function;
+pub use function::{Function, Line};
 pub use graph::{Expr, Graph};
 pub use kernel::Kernel;
 pub use op::Op;

@@ -1,11 +1,11 @@
 //! The operations of an expression graph, and what each means on plain numbers.
 
-use strum::{EnumIter, EnumString};
+use strum::{EnumIter, EnumString, IntoStaticStr};
 
 /// An operation on one to three values.
 ///
 /// The names that parse from text are part of the model-file format. The rest exist only in lowered graphs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumString, EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumString, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Op {
     Add,

@@ -62,6 +62,11 @@ impl Recurrence {
         self.shape
     }
 
+    /// The step, whose results are the next state and then the outputs.
+    pub fn into_function(self) -> Function {
+        self.step
+    }
+
     /// The size of a step's graph, as a rough measure of its work.
     pub fn operations(&self) -> usize {
         self.step.nodes.len()
