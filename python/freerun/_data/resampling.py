@@ -97,7 +97,10 @@ class Regrid:
             )
         grid = dt * np.arange(round(count) if period else int(count))
         is_coarser = dt > 1.05 * usual or dt > 2 * finest
-        oversampling = min(math.ceil(dt / finest - 1e-6), _MOST_SAMPLES // len(grid)) if is_coarser else 1
+        # Straight lines between samples add tones of their own, which a finer grid keeps from aliasing.
+        ratio = dt / float(finest)
+        oversampling = round(ratio) if clock.dt and math.isclose(ratio, round(ratio)) else math.ceil(3 * ratio)
+        oversampling = min(oversampling, _MOST_SAMPLES // len(grid), 100_000) if is_coarser else 1
         return cls(times, grid, dt, period, gaps_in(times, gap), oversampling)
 
     def input(self, values: Array, hold: str | None) -> Array:

@@ -13,6 +13,8 @@ from .options import Format
 from .table import Column, Table
 
 _MOST_COLUMNS = 10_000
+_MATLAB_OBJECT = 0xDD000000
+"""Starts the handle that stands in a file for a table or a timeseries, which must not pass for samples."""
 
 
 def read_matlab(path: Path, options: Format) -> Table:
@@ -37,8 +39,9 @@ def read_parquet(path: Path, options: Format) -> Table:
 
 
 def _table(stored: object, hint: str) -> Table:
+    hint = f" Only vectors and matrices are read.{hint}"
     if not (columns := list(_columns(stored, ""))):
-        raise FreerunError(f"it holds no vector or matrix.{hint}")
+        raise FreerunError(f"it holds no samples.{hint}")
     return Table(columns, hint=hint)
 
 
@@ -58,6 +61,8 @@ def _columns(value: Any, name: str) -> Iterator[Column]:
 
 def _matrix(array: Any, name: str) -> Iterator[Column]:
     if array.dtype.kind not in "biufcMmUS" or not array.size or array.ndim > 2:
+        return
+    if array.dtype == np.uint32 and array.flat[0] == _MATLAB_OBJECT:
         return
     # A record has more samples than channels, whichever way up it was saved.
     channels = [array] if array.ndim == 1 else array if array.shape[0] < array.shape[1] else array.T

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+from bs4.dammit import UnicodeDammit
 
 from .._errors import FreerunError
 from .cells import is_value
@@ -18,6 +19,7 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")
 _COMMENT = r"^\s*(?:#+|%+|//)"
 # A spreadsheet's error, such as #N/A, starts as a comment does.
 _ERROR_CELL = r"^\s*#(?:N/A|NV\b|[A-Z/0]+!)"
+_LETTER = r"[^\W\d_eEdDTZ]"
 _QUOTED = r'"[^"]*"'
 # Between blanks, a name keeps the unit that follows it.
 _BLANK_SEPARATED = re.compile(rf"{_QUOTED}|[(\[]\S*|\S+(?: [(\[][^)\]]*[)\]])?")
@@ -45,23 +47,20 @@ def read_delimited(path: Path, options: Format) -> Table:
 
 
 def _text(path: Path, encoding: str | None) -> str:
-    from charset_normalizer import from_path
-
-    # Its measure of mess is made for prose, which a table of numbers is not.
-    match = from_path(
-        path, cp_isolation=[encoding] if encoding else ["utf_8", "utf_16", "cp1252"], threshold=100
-    ).best()
-    if match is None or "\0" in str(match):
+    decoded = UnicodeDammit(path.read_bytes(), [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
+    # A logger that loses power may leave padding at the end.
+    text = (decoded.unicode_markup or "").rstrip("\0\x1a")
+    if "\0" in text:
         raise FreerunError(
-            f"it is not {encoding or 'Unicode or Windows-1252'} text, nor an Excel, MATLAB, NumPy or Parquet file. "
-            "Unpack it if it is compressed, or give its encoding=."
+            "it holds NUL bytes, and is not an Excel, MATLAB, NumPy or Parquet file. Unpack it if it is compressed or, "
+            "if it is text, remove them or give its encoding=."
         )
-    return str(match)
+    return text
 
 
 def _lines(text: str, comment: str | None) -> pl.DataFrame:
     """Those that are not blank, with their numbers."""
-    whole = pl.Series("text", [text.rstrip("\x1a")])
+    whole = pl.Series("text", [text])
     whole = whole.str.replace_all(r"\r*\n|\r", "\n") if "\r" in text else whole
     line = pl.col("text")
     lines = (
@@ -108,16 +107,18 @@ def _rows(lines: pl.DataFrame, separator: str) -> list[Row]:
 
 
 def _separator(lines: Sequence[str], decimal: str | None) -> str:
-    """The one that leaves the fewest digits in cells that are not values."""
+    """The one that leaves the fewest cells with digits that are neither values nor notes."""
     samples = [line for line in lines if re.search(r"\d", line)]
     samples = samples[len(samples) // 2 :][:50]
 
-    def misfit(separator: str) -> tuple[int, bool]:
+    def misfit(separator: str) -> tuple[bool, int, bool]:
         rows = [_split(line, separator) for line in samples]
-        lost = sum(len(re.findall(r"\d", cell)) for row in rows for cell in row if not is_value(cell))
+        strays = [cell for row in rows for cell in row if not is_value(cell) and not re.search(_LETTER, cell)]
+        lost = sum(re.search(r"\d", cell) is not None for cell in strays)
+        is_barren = not any(is_value(cell) for row in rows for cell in row)
         is_idle = 2 * sum(len(row) > 1 for row in rows) <= len(rows)
         # `1,5` and `1 250` are values as they stand, so only the header can show that they are not to be split.
-        return lost, is_idle or (separator == "," and _has_one_name(lines, rows))
+        return is_barren, lost, is_idle or (separator == "," and _has_one_name(lines, rows))
 
     return min((mark for mark in _SEPARATORS if mark != decimal or '"' in "".join(samples)), key=misfit)
 
@@ -147,16 +148,19 @@ def _columns(body: pl.DataFrame, separator: str, layout: Layout) -> list[Column]
         for place in range(max(counts.sort()[-1], len(layout.names)))
     ]
     usual = max(counts.mode())
-    is_ragged = counts < layout.width
-    for place in range(usual, len(found)):
+    # A separator that ends every line must not pass for a missing last cell.
+    is_ragged = (counts < layout.width) | (
+        (counts == layout.width) & text.str.ends_with(separator) & (usual > layout.width)
+    )
+    for place in range(layout.width, len(found)):
         # Beyond the usual cells, a note or a named extra is harmless. A number may be one that was pushed along.
         if place >= len(layout.names) or not layout.names[place] or separator == " ":
-            is_ragged |= found[place].str.contains(r"^[-+]?[\d.]")
+            is_ragged |= (counts > usual) & found[place].str.contains(r"^[-+]?[\d.]")
     if is_ragged.any():
         row = is_ragged.arg_true()[0]
         raise FreerunError(
-            f"line {body['line'][row]}, {text[row][:60]!r}, has {counts[row]} cell(s) where {usual} are usual. Correct it, "
-            f"leave such lines out with comment=, or give separator= if it is not {separator!r}."
+            f"line {body['line'][row]}, {text[row][:60]!r}, has {counts[row]} cell(s) where {usual} are usual. "
+            f"Correct it, leave such lines out with comment=, or give separator= if it is not {separator!r}."
         )
     names = [*layout.names, *[""] * len(found)]
     while not names[len(found) - 1] and (found[-1] == "").all():

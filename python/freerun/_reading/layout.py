@@ -38,7 +38,7 @@ class Layout:
     first_line: int
     last_line: int
     width: int
-    """How many cells a sample usually fills."""
+    """How many cells a sample has up to its last number. A note after that is optional."""
     notices: tuple[str, ...]
     hint: str
 
@@ -74,11 +74,10 @@ def find_layout(head: Sequence[Row], tail: Sequence[Row], options: Format, word:
     def is_sample(row: Row) -> bool:
         """A word in the first numeric column is a label, as in `Rate,100` or `Total,8,3`."""
         cells = judged(row)
-        return (
-            any(cells)
-            and not is_word(cells[0], options.missing)
-            and (has_values(row) or not any(is_word(cell, options.missing) for cell in cells))
-        )
+        if not has_values(row):
+            # Dashes alone are a rule, or a row of units.
+            return bool("".join(cells).strip("-")) and not any(is_word(cell, options.missing) for cell in cells)
+        return not is_word(cells[0], options.missing)
 
     def is_heading(row: Row) -> bool:
         words = sum(is_word(cell, options.missing) for cell in row.cells)
@@ -96,9 +95,9 @@ def find_layout(head: Sequence[Row], tail: Sequence[Row], options: Format, word:
     else:
         header = _names_among(headings, width)
     below = [row for row in rows if header is None or header.is_comment or row.line > header.line]
-    first = next((row for row in below if is_sample(row) and len(row.cells) >= width), full)
+    first = next((row for row in below if is_sample(row) and len(row.cells) > numeric[-1]), full)
     ending = [row for row in tail if not row.is_comment and row.line >= first.line]
-    last = next((row for row in reversed(ending) if is_sample(row) and len(row.cells) >= width), None)
+    last = next((row for row in reversed(ending) if is_sample(row) and len(row.cells) > numeric[-1]), None)
     if last is None:
         raise FreerunError(
             f"the last {LOOKED_AT} {word}s, such as {ending[-1]}, are not like those above. Split the file."
@@ -107,23 +106,26 @@ def find_layout(head: Sequence[Row], tail: Sequence[Row], options: Format, word:
     above = [row for row in below if row.line < first.line]
     if header is None and options.header is None and above and above[-1].used > min(1, width - 1):
         raise FreerunError(
-            f"{word} {above[-1].line}, {above[-1]}, is neither a sample nor a name for each of the {width} columns below "
-            f"it. Give header={above[-1].line} if it is the header, header='none' to leave it out, or the right separator=."
+            f"{word} {above[-1].line}, {above[-1]}, is neither a sample nor a name for each of the {width} columns "
+            f"below it. Give header={above[-1].line} if it is the header, header='none' to leave it out, or the right "
+            "separator=."
         )
-    dropped = [row for row in above if header and not header.is_comment] + [
-        row for row in ending if row.line > last.line
-    ]
+    dropped = above if header and not header.is_comment else []
+    dropped += [row for row in ending if row.line > last.line]
     notices = [
         f"{word} {row.line}, {row}, is not a whole sample and was left out." for row in dropped if has_values(row)
     ]
     if not options.header and not header and _is_numbering(first, typical):
         notices.append(
-            f"{word} {first.line}, {first}, was read as a sample. Give header={first.line} if it names the columns, or header='none'."
+            f"{word} {first.line}, {first}, was read as a sample. Give header={first.line} if it names the columns, "
+            "or header='none'."
         )
     if header is None or options.header == "none":
-        return Layout([], first.line, last.line, width, tuple(notices), "")
+        return Layout(
+            [], first.line, last.line, numeric[-1] + 1, tuple(notices), f" If a {word} has names, give header=."
+        )
     hint = f" The names are those of {word} {header.line}; header= chooses another." if len(headings) > 1 else ""
-    return Layout(header.cells, first.line, last.line, width, tuple(notices), hint)
+    return Layout(header.cells, first.line, last.line, numeric[-1] + 1, tuple(notices), hint)
 
 
 def _names_among(headings: Sequence[Row], width: int) -> Row | None:

@@ -28,9 +28,10 @@ def as_numbers(table: Table, position: int, options: Format) -> Array:
 def _parsed(table: Table, position: int, options: Format) -> pl.Series:
     cells = table.columns[position].cells.cast(pl.String)
     decimal = options.decimal or _decimal_mark(table, position, cells)
-    values = cells.cast(pl.Float64, strict=False)
-    if decimal == "." and not values.has_nulls():
-        return values
+    if not _has(cells, _OTHER[decimal]):
+        plain = cells if decimal == "." else cells.str.replace(",", ".", literal=True)
+        if not (values := plain.cast(pl.Float64, strict=False)).has_nulls():
+            return values
 
     is_number = cells.str.contains(number_pattern(decimal))
     spellings = dict.fromkeys(_OTHER[decimal] + BLANK_GROUPING, "") | {decimal: ".", MINUS: "-", "d": "e", "D": "e"}
@@ -49,9 +50,11 @@ def _parsed(table: Table, position: int, options: Format) -> pl.Series:
 
 def _decimal_mark(table: Table, position: int, cells: pl.Series) -> str:
     """`1,234` and `1.234` are read by what the column's other cells prove, or failing that the other columns'."""
-    has_comma = cells.str.contains(",", literal=True).any()
-    if not has_comma and (_proofs(cells.head(LOOKED_AT), ".").any() or not cells.str.contains(".", literal=True).any()):
+    present = [mark for mark in _OTHER if _has(cells, mark)]
+    if not present:
         return "."
+    if len(present) == 1 and _proofs(cells.head(LOOKED_AT), present[0]).any():
+        return present[0]
     proofs = {mark: rows[0] for mark in _OTHER if len(rows := _proofs(cells, mark).arg_true())}
     if len(proofs) == 2:
         raise FreerunError(
@@ -69,7 +72,7 @@ def _decimal_mark(table: Table, position: int, cells: pl.Series) -> str:
     is_doubtful = cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}[{_OTHER[decimal]}]\d{{3}}$")
     if (cells.str.contains(_OTHER[decimal], literal=True) & _proofs(cells, decimal)).any():
         return decimal
-    if not marks and not has_comma and cells.str.contains(r"^-?[1-9]\d\d$").any():
+    if not marks and present == ["."] and cells.str.contains(r"^-?[1-9]\d\d$").any():
         # A count that passes from 998 to 1.002.
         is_doubtful = cells.str.contains(".", literal=True) & cells.str.contains(number_pattern(","))
     if is_doubtful.any():
@@ -78,6 +81,10 @@ def _decimal_mark(table: Table, position: int, cells: pl.Series) -> str:
             "thousands. Give decimal='.' or decimal=','."
         )
     return decimal
+
+
+def _has(cells: pl.Series, mark: str) -> bool:
+    return cells.str.contains(mark, literal=True).any()
 
 
 def _proofs(cells: pl.Series, decimal: str) -> pl.Series:

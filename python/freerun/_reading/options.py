@@ -1,5 +1,6 @@
 """The options that settle how a file is written."""
 
+import codecs
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ class Format:
     header: str | None = _option("the line that names the columns, counting from 1, or 'none'")
     comment: str | None = _option("what starts a line to leave out, besides the usual comment marks")
     missing: str | None = _option("what stands for a missing value, such as -999, besides blanks, NaN and N/A")
-    date_format: str | None = _option("how times are written, in strftime codes, or 'dayfirst' or 'monthfirst'")
+    date_format: str | None = _option("how dates are written: strftime codes, 'dayfirst', 'monthfirst' or 'yearfirst'")
     time_unit: str | None = _option(f"the unit of numeric times, to turn them into seconds: {', '.join(SECONDS_IN)}")
     encoding: str | None = _option("the encoding of a text file that is not Unicode or Windows-1252")
     sheet: str | None = _option("the worksheet, by name or 0-based position")
@@ -45,6 +46,10 @@ class Format:
             raise FreerunError(f"header must be a line number, counting from 1, or 'none', not {self.header!r}.")
         if self.time_unit not in (None, *SECONDS_IN):
             raise unknown_name("time_unit", self.time_unit, SECONDS_IN)
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise FreerunError(f"There is no encoding called {self.encoding!r}. Give one such as 'cp1251'.") from None
 
 
 FORMAT_OPTIONS: dict[str, str] = {option.name: option.metadata["help"] for option in fields(Format)}

@@ -58,7 +58,7 @@ def read(
         header: The line that names the columns, counting from 1, or "none".
         comment: What starts a line to leave out, besides `#`, `%` and `//`.
         missing: What stands for a missing value, such as -999, besides blanks, NaN and N/A.
-        date_format: strftime codes, "dayfirst" or "monthfirst".
+        date_format: strftime codes, "dayfirst", "monthfirst" or "yearfirst".
         time_unit: The unit of numeric times, to turn them into seconds: "ns", "us", "ms", "s", "min", "h" or "d".
         encoding: That of a text file which is not Unicode or Windows-1252.
         sheet: The worksheet, by name or 0-based position. By default, the first that holds samples.

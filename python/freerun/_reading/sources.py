@@ -4,6 +4,8 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from polars.exceptions import PanicException
+
 from .._errors import FreerunError
 from .arrays import read_matlab, read_numpy, read_parquet
 from .delimited import read_delimited
@@ -28,7 +30,7 @@ def open_table(path: Path, options: Format) -> Table:
         return reader(path, options)
     except FreerunError:
         raise
-    except Exception as error:
+    except (Exception, PanicException) as error:
         # Each library has its own errors for a damaged file, and some let those of zlib or struct through.
         cause = getattr(error, "strerror", None) or f"it is damaged, or holds something other than plain data ({error})"
         raise FreerunError(f"{cause}.") from error

@@ -9,7 +9,7 @@ import polars as pl
 
 from .._arrays import Array
 from .._errors import FreerunError, warn
-from .cells import number_pattern
+from .cells import MISSING, number_pattern
 from .numbers import as_numbers
 from .options import SECONDS_IN, Format
 from .table import Table
@@ -18,7 +18,8 @@ _DAY = 86400.0
 _ORDERS = {
     "dayfirst": ("%d-%m-%Y", "%d-%m-%y"),
     "monthfirst": ("%m-%d-%Y", "%m-%d-%y"),
-    "": ("%Y-%m-%d", "%d-%B-%Y", "%d-%B-%y", "%d %B %Y", "%B %d, %Y", "%B %d %Y"),
+    "yearfirst": ("%Y-%m-%d", "%y-%m-%d"),
+    "": ("%d-%B-%Y", "%d-%B-%y", "%d %B %Y", "%B %d, %Y", "%B %d %Y"),
 }
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S%.f %p", " %I:%M %p", "")
 _ZONES = ("", "%#z", " %#z")
@@ -46,11 +47,15 @@ def _times(table: Table, positions: Sequence[int], options: Format) -> Array:
     cells = parts[0] if len(parts) == 1 else pl.select(pl.concat_str(parts, separator=" ")).to_series()
     if cells.dtype.is_temporal():
         return _seconds(cells)
-    first = str(cells[0] or 0)
+    first = str(cells[0])
+    if first.lower() in MISSING:
+        return np.array([np.nan])
     is_number = cells.dtype != pl.String or any(re.match(number_pattern(mark), first) for mark in ".,")
     if is_number and len(parts) == 1 and "%" not in (options.date_format or ""):
         # Single precision is kept, so that its rounding is not taken for jitter.
         times: Any = as_numbers(table, positions[0], options).astype(np.float32 if cells.dtype == pl.Float32 else float)
+        if options.time_unit is None:
+            _check_for_dates(times, table.cell(positions[0], 0))
         return times * SECONDS_IN[options.time_unit or "s"]
 
     cells = cells.cast(pl.String)
@@ -79,12 +84,20 @@ def _times(table: Table, positions: Sequence[int], options: Format) -> Array:
             f"{table.cell(positions[0], row)}, which is not a time in a known form. Correct it, or give date_format= "
             "in strftime codes, such as '%d.%m.%Y %H:%M:%S'."
         )
-    if len(differ := np.flatnonzero(whole[0] != whole[-1])):
+    if len(differ := np.flatnonzero(np.ptp(whole, axis=0))):
         raise FreerunError(
-            f"{table.cell(positions[0], int(differ[0]))}, in which the day or the month could come first. "
-            "Give date_format='dayfirst' or 'monthfirst'."
+            f"{table.cell(positions[0], int(differ[0]))}, in which day and month could be read in more than one order. "
+            "Give date_format='dayfirst', 'monthfirst' or 'yearfirst'."
         )
     return whole[0]
+
+
+def _check_for_dates(times: Array, first: str) -> None:
+    """Numbers stay numbers, but those that look like dates of this century get a warning."""
+    if times[0] >= 36526 and times[-1] < 55000 and np.all(np.diff(times) <= 1):
+        warn(f"The time {first}, like a spreadsheet's count of days. Give time_unit='d' if it is, or time_unit='s'.")
+    elif re.fullmatch(r"20\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?", f"{times[0]:.0f}"):
+        warn(f"The time {first}, like a date. If it is one, give date_format=, such as '%Y%m%d'; if not, time_unit=.")
 
 
 def _seconds(stamps: pl.Series) -> Array:

@@ -28,7 +28,7 @@ def read_workbook(path: Path, options: Format) -> Table:
     found: list[tuple[str, list[Row], Layout]] = []
     failures = []
     for name in wanted:
-        rows = _rows(book.get_sheet_by_name(name), options.comment)
+        rows = _rows(book.get_sheet_by_name(name, load_merged_cells=False), options.comment)
         try:
             found.append((name, rows, find_layout(rows[:LOOKED_AT], rows[-LOOKED_AT:], options, "row")))
         except FreerunError as error:
@@ -61,8 +61,9 @@ def _rows(sheet: CalamineSheet, comment: str | None) -> list[Row]:
 
 def _text(cell: object) -> str:
     if isinstance(cell, float):
-        # The exponent shows that the point in 1.234 does not group thousands.
-        return str(int(cell)) if cell.is_integer() else f"{cell:.16e}"
+        # A fourth decimal shows that the point in 1.234 does not group thousands.
+        text = repr(cell).removesuffix(".0")
+        return text + "0" if text[-4:-3] == "." and "e" not in text else text
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
