@@ -1,6 +1,7 @@
 """What all plots share. Figures are made without pyplot, so no window opens and nothing global changes."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,11 @@ def literal(name: str) -> str:
     return " " * text.startswith("_") + text
 
 
+def upright(name: str) -> str:
+    """As a label beside a low panel, which a long name would overrun."""
+    return "\n".join(map(literal, textwrap.wrap(name, 20)))
+
+
 def legend(figure: "Figure") -> None:
     """Above the panels, where it hides no data."""
     entries = {
@@ -79,5 +85,5 @@ def trace(axes: "Axes", times: Array, values: Array, **style: Any) -> None:
     is_gap = np.r_[True, np.isnan(values), True]
     if (is_alone := is_gap[:-2] & is_gap[2:] & ~is_gap[1:-1]).any():
         style |= {"marker": ".", "markersize": 3, "markevery": is_alone.tolist()}
-    axes.plot(times, values, **{"lw": 1} | style)
+    axes.plot(times, values, lw=style.pop("lw", 1), **style)
     axes.set_xmargin(0)

@@ -27,6 +27,5 @@ def embedded(figure: "Figure", caption: str) -> str:
         figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     width = round(figure.get_figwidth() * _PIXELS_PER_INCH)
     source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-    # On a phone a wide figure scrolls, since its labels could not be read if it shrank to fit.
-    tag = f'<img src="{source}" alt="{escaped(caption)}" style="width:{width}px;min-width:{round(0.62 * width)}px">'
-    return f'<figure><div class="scroll">{tag}</div>{element("figcaption", caption)}</figure>'
+    tag = f'<img src="{source}" alt="{escaped(caption)}" width="{width}">'
+    return f"<figure>{tag}{element('figcaption', caption)}</figure>"

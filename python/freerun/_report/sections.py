@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .. import plots
 from .._errors import FreerunError, FreerunWarning
 from .._html import bullets, element, folded, table
@@ -12,6 +14,7 @@ from .._model import Model
 from .._validation import Validation
 from ..plots._records import of_runs
 from .images import embedded
+from .mathml import mathml
 from .verdict import Verdict
 
 if TYPE_CHECKING:
@@ -45,13 +48,13 @@ def errors(checks: dict[str, Validation]) -> str:
     ]
     for role, validation in checks.items():
         level = 0.95 if sum(len(run.record) for run in validation._runs) <= _LONGEST_WITH_BANDS else None
-        figure = of_runs(validation.model, validation._runs, None, level)
-        parts.append(embedded(figure, f"The free run on the {role} data, and the measurements less the free run."))
+        plot = partial(of_runs, validation.model, validation._runs, None, level)
+        parts += _drawn(plot, f"The free run on the {role} data, and the measurements less the free run.")
     return _section("Errors", parts)
 
 
 def model(model: Model) -> str:
-    return _section("Model", [model._repr_html_(), *_behaviour(model)])
+    return _section("Model", [_equations(model), model._repr_html_(), *_behaviour(model)])
 
 
 def rivals(ranking: Any) -> str:
@@ -80,6 +83,17 @@ def records(checks: dict[str, Validation]) -> str:
     return _section("Data", parts)
 
 
+def _equations(model: Model) -> str:
+    try:
+        latex = plots.equations(model).latex
+    except FreerunError:
+        return ""
+    try:
+        return f'<div class="scroll">{mathml(latex)}</div>'
+    except LookupError:
+        return element("pre", latex)
+
+
 def _behaviour(model: Model) -> Iterator[str]:
     if 0 < len(model.inputs) <= _MOST_INPUTS_DRAWN:
         curve = "The static curves" if hasattr(model, "blocks") else "Where the output settles under a constant input"
@@ -95,8 +109,8 @@ def _behaviour(model: Model) -> Iterator[str]:
 
 def _drawn(plot: Callable[[], "Figure"], caption: str) -> list[str]:
     """Nothing, if the model has no such plot."""
-    with warnings.catch_warnings():
-        # A step that diverges is labelled so in its figure.
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        # A step that diverges is labelled so in its figure, and a validation has its own run's warnings.
         warnings.simplefilter("ignore", FreerunWarning)
         try:
             return [embedded(plot(), caption)]

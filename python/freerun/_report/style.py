@@ -20,10 +20,20 @@ tbody th { font-weight: 500; }
 thead + tbody td:not(:last-child), thead th { white-space: nowrap; }
 pre { background: #f6f6f6; padding: .8rem; font-size: .82rem; }
 pre, .scroll { overflow-x: auto; }
+math { margin: .8rem 0; font-size: 1.05rem; font-family: math, serif; }
+.aligned { math-style: normal; }
+mtd { padding: .25em 0; text-align: left; text-align: -webkit-left; }
+.aligned > mtr > mtd:first-child { text-align: right; text-align: -webkit-right; }
+.cases > mtr > mtd { padding: .1em .5em; }
 figure { margin: 1.2rem 0; break-inside: avoid; }
 img { display: block; max-width: 100%; }
 figcaption, footer, summary { color: #595959; font-size: .88rem; }
 summary { cursor: pointer; }
 footer { margin-top: 3rem; }
-@media print { img { min-width: 0 !important; } pre { white-space: pre-wrap; } }
+@media (max-width: 30rem) {
+  main { padding-inline: .6rem; }
+  table, math { font-size: .75rem; }
+  th, td { padding-right: .45rem; }
+}
+@media print { pre { white-space: pre-wrap; } }
 """

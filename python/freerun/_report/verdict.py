@@ -15,6 +15,8 @@ _POOR, _ROUGH = 25.0, 4.0
 # Below this NMSE, what a test finds in the residual is too small to weigh against the model.
 _SLIGHT = 1.0
 _OVERFIT = 2.0
+# Held-out data with less than this share of the training variance are nearly at rest.
+_QUIET = 0.05
 _FEW_SAMPLES = 50
 
 
@@ -38,22 +40,7 @@ def verdict_on(train: Validation, test: Validation | None, ranking: Any) -> Verd
         source = "No data were held out. In free run on the training data, which flatters a model"
     evidence = f"{source}, {_errors(score)}."
 
-    faults = [f"On the test data: {text}" for text in (test._failures() if test else [])]
-    faults += [f"On the training data: {text}" for text in train._failures()]
-    is_bad = train.diverged or bool(test and test.diverged) or math.isinf(score.rmse)
-    judged = {name: own.nmse for name, own in score.per_output.items() if own.nmse < math.inf}
-    is_bad |= any(nmse > _POOR for nmse in judged.values())
-    faults += [
-        f"The free run misses {nmse:.3g} % of the variance of {name!r}"
-        + ", so it is only a rough guide" * (nmse <= _POOR)
-        + "."
-        for name, nmse in judged.items()
-        if nmse > _ROUGH and (nmse < 100 or not faults)
-    ]
-    if is_bad and train.one_step and (report := train.model.report) and report.criterion == "one_step":
-        faults.append(
-            f"It was fitted to predict, not to simulate. One step ahead in training, {_errors(train.one_step)}."
-        )
+    is_bad, faults = _faults(train, test, held_out)
     reasons = faults + _reservations(train, test, held_out)
     if is_bad:
         return Verdict("bad", "Do not trust this model's simulations", evidence, reasons)
@@ -67,13 +54,54 @@ def verdict_on(train: Validation, test: Validation | None, ranking: Any) -> Verd
     return Verdict("good", "This model can be trusted on data like these", evidence, [])
 
 
+def _faults(train: Validation, test: Validation | None, held_out: Score | None) -> tuple[bool, list[str]]:
+    """Whether the free run is too poor to use, and what is wrong with it."""
+    score = held_out or train.free_run
+    faults = [f"On the test data: {text}" for text in (test._failures() if test else [])]
+    faults += [f"On the training data: {text}" for text in train._failures()]
+    is_bad = train.diverged or bool(test and test.diverged) or math.isinf(score.rmse)
+    quiet = _quiet_outputs(train, held_out) if held_out else {}
+    judged = {name: own.nmse for name, own in score.per_output.items() if own.nmse < math.inf} | quiet
+    faults += [
+        f"{name!r} hardly moves in the held-out data, so they are a weak test. Its error is weighed against its "
+        "variance in training."
+        for name in quiet
+    ]
+    is_bad |= any(nmse > _POOR for nmse in judged.values())
+    faults += [
+        f"The free run misses {nmse:.3g} % of the variance of {name!r}"
+        + ", so it is only a rough guide" * (nmse <= _POOR)
+        + "."
+        for name, nmse in judged.items()
+        if nmse > _ROUGH and (nmse < 100 or name in quiet or not faults)
+    ]
+    if is_bad and train.one_step and (report := train.model.report) and report.criterion == "one_step":
+        faults.append(
+            f"It was fitted to predict, not to simulate. One step ahead in training, {_errors(train.one_step)}."
+        )
+    return is_bad, faults
+
+
 def _errors(score: Score) -> str:
     if math.isinf(score.rmse):
         return "the model diverged"
     return "; ".join(
-        f"{name!r} has an RMSE of {own.rmse:.4g}" + f" and a fit of {own.fit:.4g} %" * (own.nmse < math.inf)
+        f"{name!r} has an RMSE of {own.rmse:.4g}"
+        + f" and a fit of {own.fit:.4g}\N{NO-BREAK SPACE}%" * (own.nmse < math.inf)
         for name, own in (score.per_output or {"the output": score}).items()
     )
+
+
+def _quiet_outputs(train: Validation, score: Score) -> dict[str, float]:
+    """The NMSE of each against its variance in training. At rest, even a perfect model does no better than the mean."""
+    found = {}
+    for name, column in zip(train.model.outputs, np.concatenate([run.measured for run in train._runs]).T, strict=True):
+        own, seen = score.per_output.get(name), column[~np.isnan(column)]
+        if own and own.rmse < math.inf and len(seen) and (spread := float(seen.std())):
+            nmse = 100 * min(own.rmse / spread, 1e100) ** 2
+            if nmse < _QUIET * own.nmse:
+                found[name] = nmse
+    return found
 
 
 def _ranked_score(train: Validation, ranking: Any) -> Score | None:

@@ -19,7 +19,8 @@ _MEANINGS = {
     "u^2, e^2": "The size of the residual of {output!r} follows {input!r}, from a missing nonlinear effect or from "
     "noise that depends on the input",
     "e, e": "The residual of {output!r} follows its own past, from missing dynamics or from coloured noise",
-    "e u, e": "The residual of {output!r} follows its own past times {input!r}, so the noise enters nonlinearly",
+    "e u, e": "The residual of {output!r} follows its own past times {input!r}, from a missing product of the two "
+    "or from coloured noise",
     "e, e^2": "The size of the residual of {output!r} follows its own past, so the model misses a nonlinear effect",
     "e^2, e^2": "The residual of {output!r} comes in bursts, from a missing nonlinear effect or from changing noise",
 }

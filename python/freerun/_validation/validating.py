@@ -1,10 +1,13 @@
 """`validate`."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 
 from .._arrays import Array
 from .._data import Records
-from .._errors import FreerunError
+from .._errors import FreerunError, FreerunWarning
 from .._model import Model
 from .._score import Score
 from . import findings
@@ -36,7 +39,18 @@ def validate(model: Model, data: Records, *, warmup: int | None = None) -> Valid
     >>> "u^2, e" in [test.name for test in checked.failed_tests]
     True
     """
-    runs = runs_of(model, data, warmup)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FreerunWarning)
+        found = _validation(model, runs_of(model, data, warmup))
+    # What the model warns of as it runs is a finding like the others.
+    told = [str(each.message) for each in caught if each.category is FreerunWarning]
+    for each in caught:
+        if each.category is not FreerunWarning:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    return replace(found, _remarks=[*dict.fromkeys(told), *found._remarks])
+
+
+def _validation(model: Model, runs: list[Run]) -> Validation:
     names, measured = model.outputs, [run.measured for run in runs]
     free_run = pooled([run.simulated for run in runs], measured, [run.warmup for run in runs], names)
     remarks = [

@@ -55,9 +55,13 @@ def correlations(validation: Validation) -> "Figure":
         axes.vlines(test.lags, 0, test.values, colors=colours, lw=2)
         for side in (-1, 1):
             axes.axhline(side * test.limit, color=QUIET, ls="--", lw=1, label="limit")
-        channels = f"\ne of {test.output}" + f", u = {test.input}" * (test.input is not None)
-        title = f"{test.name.replace('^2', '²')}: {'passes' if test.passed else 'fails'}" + channels * (not is_single)
-        axes.set_title(literal(title), fontsize="medium", color="black" if test.passed else FAULT)
+        channels = f"e of {test.output}" + f", u = {test.input}" * (test.input is not None)
+        title = f"{test.name.replace('^2', '²')}: {'passes' if test.passed else 'fails'}"
+        axes.set_title(
+            title if is_single else f"{title}\n{literal(channels)}",
+            fontsize="medium",
+            color="black" if test.passed else FAULT,
+        )
         axes.set_xlabel("lag")
     legend(figure)
     return figure

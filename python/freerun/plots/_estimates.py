@@ -26,8 +26,8 @@ def convergence(search: Model | Result) -> "Figure":
     """The cost in each generation of each run, for a fitted model or what `fr.minimize` returns."""
     if isinstance(search, Model) and search.search is None:
         raise FreerunError(
-            "This model has no search history. White boxes and block models have one after a fit, and a model file "
-            "does not keep it. For a NARX model, see plots.trade_off."
+            "This model has no search history. A fit leaves one in a white box, or with method= in a block model, and "
+            "a model file does not keep it. For a NARX model, see plots.trade_off."
         )
     result = expected(search.search if isinstance(search, Model) else search, Result, "fr.minimize")
     figure, (axes,) = panels(1, (7, 3.2))

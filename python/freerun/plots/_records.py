@@ -9,7 +9,7 @@ from .._arrays import Array
 from .._bands import deviations
 from .._data import Data, Records, as_records
 from .._errors import FreerunError
-from .._figures import FAULT, MEASURED, MODEL, OTHER, QUIET, legend, literal, panels, peaks, trace
+from .._figures import FAULT, MEASURED, MODEL, OTHER, QUIET, legend, literal, panels, peaks, trace, upright
 from .._model import Model
 from .._validation.runs import Run, runs_of
 from ._arguments import chosen
@@ -34,7 +34,7 @@ def data(data: Records) -> "Figure":
         for axes, (is_input, name) in zip(rows, names, strict=True):
             if (is_input, name) in own:
                 trace(axes, times, own[is_input, name], color=OTHER if is_input else MEASURED)
-            axes.set_ylabel(literal(name))
+            axes.set_ylabel(upright(name))
     figure.align_ylabels()
     return figure
 
@@ -70,7 +70,7 @@ def of_runs(model: Model, runs: Sequence[Run], warmup: int | None, level: float 
                 if run.diverged_at is not None:
                     axes.axvline(times[run.diverged_at], color=FAULT, ls="--", label="diverged")
     for column, (name, above, below) in enumerate(zip(model.outputs, rows[::2], rows[1::2], strict=True)):
-        above.set_ylabel(literal(name))
+        above.set_ylabel(upright(name))
         below.set_ylabel("residual")
         measured = np.concatenate([run.measured[:, column] for run in runs])
         _keep_in_view(above, measured)
@@ -138,12 +138,13 @@ def _band(model: Model, run: Run, warmup: int | None, level: float | None) -> tu
     if level is None:
         return None
     deviations(level)
-    if run.diverged_at is not None or not model.report or model.report.criterion == "one_step":
+    if run.diverged_at is not None:
         return None
-    lower, _, upper = (
-        np.reshape(edge, run.simulated.shape) for edge in model.bands(run.record, level=level, warmup=warmup)
-    )
-    return lower, upper
+    try:
+        lower, _, upper = model.bands(run.record, level=level, warmup=warmup)
+    except FreerunError:  # It was not fitted, or not by its free run.
+        return None
+    return np.reshape(lower, run.simulated.shape), np.reshape(upper, run.simulated.shape)
 
 
 def _shade(axes: "Axes", times: Array, lower: Array, upper: Array, **style: Any) -> None:

@@ -1,6 +1,7 @@
 """Plots of what a model does on its own: steps, frequency responses and static curves."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,7 @@ def step_response(
     up. A linear model's curves then have one shape.
     """
     levels, names = _levels(model, level), chosen("input", input, model.inputs)
-    figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3), columns=len(names))
+    figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3.2), columns=len(names))
     for place, name in enumerate(names):
         width = np.ptp(_range(model, name) or 0)
         sizes = [size] if size is not None else [share * width for share in _SHARES] if width else [1.0]
@@ -55,7 +56,8 @@ def step_response(
                 label = f"to {levels[name] + own:.4g}" + ", diverged" * bool(np.isnan(values).any())
                 trace(axes, step.t, values, color=f"C{number}", lw=1.5, label=label)
                 axes.set(xlabel="time" if step.dt else "sample", ylabel=literal(output))
-                axes.legend(title=literal(f"{name} from {levels[name]:.4g}"), fontsize="small", loc="best")
+        title = literal(f"{name} steps from {levels[name]:.4g}")
+        grid[place].legend(title=title, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return figure
 
 
@@ -110,11 +112,11 @@ def static_curve(
     if span is None and (curves := _blocks(model, StaticBlock)):
         figure, grid = panels(len(curves), (7 / len(curves) ** 0.6, 3.4))
         for axes, (place, curve) in zip(grid, curves.items(), strict=True):
-            z = np.linspace(*curve.span, 400)
+            z = np.linspace(curve.span[0], curve.span[1], 400)
             axes.plot(z, curve(z), color=MODEL)
             axes.set(xlabel=f"into block {place}", ylabel=f"out of block {place}")
         return figure
-    figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3), columns=len(names))
+    figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3.2), columns=len(names))
     for place, name in enumerate(names):
         ends = as_floats(_range(model, name) or () if span is None else span, "span")
         if ends.shape != (2,) or not np.isfinite(ends).all():
@@ -137,8 +139,13 @@ def _range(model: Model, name: str) -> tuple[float, ...] | None:
     return model.report.ranges.get(name) if model.report else None
 
 
+def _middle(low: float, high: float) -> float:
+    """Rounded to a hundredth of the range or less, so that it reads well."""
+    return round((low + high) / 2, 2 - math.floor(math.log10(high - low))) + 0.0 if high > low else low
+
+
 def _levels(model: Model, level: Level) -> dict[str, float]:
-    middles = {name: float(np.mean(_range(model, name) or 0)) for name in checked_model(model).inputs}
+    middles = {name: _middle(*_range(model, name) or (0, 0)) for name in checked_model(model).inputs}
     given = level if isinstance(level, Mapping) else {} if level is None else dict.fromkeys(middles, level)
     for name in given.keys() - middles.keys():
         raise unknown_name("input", name, middles)
@@ -184,7 +191,8 @@ def _small_signal(model: Model, name: str, frequencies: Array, levels: dict[str,
 def _rests(model: Model, levels: list[dict[str, float]], dt: float | None) -> Array:
     """A row of outputs for each set of constant inputs, with NaN for one that is still moving."""
     records = (Data({name: np.full(_HELD_FOR, value) for name, value in own.items()}, dt=dt) for own in levels)
-    tails = np.array([model._free_run(record, 0, None).outputs[-_HELD_FOR // 4 :] for record in records])
+    with np.errstate(all="ignore"):
+        tails = np.array([model._free_run(record, 0, None).outputs[-_HELD_FOR // 4 :] for record in records])
     ends, motion = tails[:, -1], np.ptp(tails.clip(-1e300, 1e300), axis=1)
     # The quartiles give the curve's height, whatever a few runs that grow may do.
     heights = np.ptp(np.quantile(np.nan_to_num(ends).clip(-1e300, 1e300), [0.25, 0.75], axis=0), axis=0)
