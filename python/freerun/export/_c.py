@@ -95,10 +95,10 @@ def to_c(
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise FreerunError(f"name must be a C name: a letter, then letters, digits or underscores. It is {name!r}.")
-    family, model = type(model).__name__, as_model(model)
+    family, whole, model = type(model).__name__, model, as_model(model)
     if (hold, substeps) != (None, None) and not is_continuous(model._white if isinstance(model, GreyBox) else model):
         raise FreerunError(f"hold and substeps are for differential equations, and this {family} has none.")
-    scope, dt = Scope(name), sample_time(model, dt)
+    scope, dt = Scope(name), sample_time(model, whole._dt if dt is None else dt)
     part = _part(scope, model, Request(dt, hold, substeps, data))
     timing = f"The sample time is {dt:g}." if dt else f"It has no sample time, so {name.upper()}_DT counts samples."
     latency = (

@@ -23,8 +23,8 @@ $body
 _STEP = """
 ${link}void @init(@state *s)
 {
-    static const @state zeros;
-    *s = zeros;
+    unsigned char *byte = (unsigned char *)s;
+    while (byte < (unsigned char *)(s + 1)) *byte++ = 0;
     @white_init(&s->white);
 $inits}
 

@@ -120,8 +120,8 @@ static void @settle(@state *s, const double *u)
 _STEP = """
 ${link}void @init(@state *s)
 {
-    static const @state zeros;
-    *s = zeros;
+    unsigned char *byte = (unsigned char *)s;
+    while (byte < (unsigned char *)(s + 1)) *byte++ = 0;
 }
 
 ${link}int @step(@state *s, const double *u, double *y)

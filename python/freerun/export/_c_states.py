@@ -27,8 +27,8 @@ _HISTORY = """
 _INIT = """
 ${link}void @init(@state *s)
 {
-    static const @state zeros;
-    *s = zeros;
+    unsigned char *byte = (unsigned char *)s;
+    while (byte < (unsigned char *)(s + 1)) *byte++ = 0;
 $states}
 """
 _GRAPH = """
@@ -65,7 +65,7 @@ ${link}int @step(@state *s, const double *u, double *y)
 $remember
     for (i = 0; i < $size; i++) is_finite = is_finite && isfinite(s->x[i]);
     for (substep = 0; substep < count; substep++) {
-        double to = (substep + 1.0) / count;$grade
+        double to = (double)(substep + 1) / (double)count;$grade
         row[0] = ^DT * (to - from);
         for (i = 0; i < $times; i++) {
             const double at = from * (1.0 - stages[i]) + to * stages[i];
@@ -101,8 +101,8 @@ typedef struct {
 _DELAYED = """
 ${link}void @init(@state *s)
 {
-    static const @state zeros;
-    *s = zeros;
+    unsigned char *byte = (unsigned char *)s;
+    while (byte < (unsigned char *)(s + 1)) *byte++ = 0;
     @chain_init(&s->chain);
 }
 
@@ -139,7 +139,7 @@ def state_space(scope: Scope, model: StateSpace, request: Request, shown: Sequen
         plan = stepping(model, request)
         assert request.dt
         lates = (values[spec.delays[name]] / request.dt if name in spec.delays else 0.0 for name in spec.inputs)
-        channels = [holds.Channel(hold, late) for hold, late in zip(plan.holds, lates, strict=True)]
+        channels = [holds.Channel(hold, round(late, 12)) for hold, late in zip(plan.holds, lates, strict=True)]
         latency, depth = holds.window(channels)
         more += scope.fill(_HISTORY, inputs=len(channels), depth=depth) * bool(channels)
         step, notes = _ode_step(scope, engine, plan, channels)

@@ -69,13 +69,18 @@ def stepping(model: StateSpace, request: Request) -> Stepping:
         if checked.doubt:
             warn("The run on data still changes with a finer step, at the limit of refinement. It may be chaotic.")
         return finer(checked, given, "the finest tried" if checked.doubt else "checked on the given records")
+    doubtful = None
     for probe in probes:
         checked = check(engine, [probe], [values], setup, allowance)
         if checked.diverged_at is None and not checked.doubt:
             return finer(checked, [probe], "checked on a test signal")
+        doubtful = doubtful if checked.diverged_at is not None else (checked, [probe])
+    if doubtful and not model._findings:
+        warn("The run on a test signal still changes at the finest step, which is used. Give data= or substeps=.")
+        return finer(*doubtful, "the finest tried")
     if not model._findings:
         raise FreerunError(
-            "No step could be checked, since the model diverges or never stops changing on a test signal. "
+            "No step could be checked, since the model diverges on a test signal. "
             "Give a typical record as data=, or set substeps=."
         )
     warn("The step could not be checked on a test signal, so it is a quarter of the fit's. Give data= to check it.")

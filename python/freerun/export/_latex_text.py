@@ -98,7 +98,7 @@ def literal(text: str) -> str:
 def name(text: str) -> str:
     """With Greek letters and subscripts, where it is a name such as `alpha`, `k1` or `T_wall`."""
     match = re.fullmatch(r"([A-Za-z]+)(?:([0-9]+)|_([A-Za-z0-9]+))?", text)
-    if not match:
+    if not match or (match[3] and len(match[1]) > 1 and match[1] not in _GREEK):
         return literal(text)
 
     def word(own: str) -> str:

@@ -71,14 +71,15 @@ def _system(
     model: Model, level: float | Mapping[str, float], state: Mapping[str, float] | None, dt: float | None
 ) -> tuple[System, float]:
     """The sample time is zero for a continuous system, and True where none is known."""
-    model = as_model(model)
+    whole, model = model, as_model(model)
     if not model.inputs:
         raise FreerunError("The model has no input, so it has no transfer function. Use to_sympy for its equations.")
     levels = level if isinstance(level, Mapping) else dict.fromkeys(model.inputs, level)
     for unknown in levels.keys() - set(model.inputs):
         raise unknown_name("input", unknown, model.inputs)
     inputs = np.array([finite_number(levels.get(name, 0.0), "level") for name in model.inputs])
-    if dt is None and is_continuous(model):
-        return linearised(model, Point(inputs, state))[0], 0
-    interval = sample_time(model, dt)
-    return linearised(model, Point(inputs, state, interval))[0], interval or True
+    is_sampled = dt is not None or not is_continuous(whole)
+    interval = sample_time(model, whole._dt if dt is None else dt) if is_sampled else None
+    # The search for an equilibrium may pass through runs that diverge.
+    with np.errstate(all="ignore"):
+        return linearised(model, Point(inputs, state, interval))[0], (interval or True) if is_sampled else 0

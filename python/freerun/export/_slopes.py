@@ -1,11 +1,12 @@
 """The slopes of a graph at a point, where it has any."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from .. import _core
-from .._arrays import Array
+from .._arrays import Array, Mask
 from .._errors import FreerunError
 
 
@@ -30,24 +31,28 @@ def checked_slopes(
     """Refuses a jump, a corner or an infinite slope. `sizes` says how far each variable usually moves, if known."""
     slopes = np.array(equations.slopes_at([*parameters, *point]))
 
-    def values(at: Array) -> Array:
-        return np.array(equations.values_at([*parameters, *at]))
+    if is_affine(equations, len(parameters)) and np.isfinite(slopes).all():
+        return slopes
+    here = np.array(equations.values_at([*parameters, *point]))
+    rounding = 1e-12 * (np.abs(here) + np.abs(slopes) @ np.abs(point))
 
-    with np.errstate(all="ignore"):
-        here = values(point)
-        rounding = 1e-12 * (np.abs(here) + np.abs(slopes) @ np.abs(point))
-        for column, name in enumerate(names):
-            width = 1e-5 * (max(sizes[column], abs(point[column])) or 1.0)
-            for side in (width, -width):
-                # A secant closes in on a true slope as it narrows.
-                wide, narrow = (
-                    np.abs((values(point + step * (np.arange(len(point)) == column)) - here) / step - slopes[:, column])
-                    for step in (side, side / 64)
-                )
-                allowed = wide / 2 + 1e-4 * np.abs(slopes[:, column]) + 64 * rounding / width
-                if not (narrow <= allowed).all():
-                    raise FreerunError(
-                        f"The equations jump, bend sharply or have no finite slope at {name!r} = {point[column]:.6g}, "
-                        "so they have no linearisation there. Choose another operating point with level=."
-                    )
+    def miss(column: int, step: float) -> Array:
+        there = equations.values_at([*parameters, *(point + step * (np.arange(len(point)) == column))])
+        return np.abs((there - here) / step - slopes[:, column])
+
+    def closes_in(column: int, step: float, noise: Array | float) -> Mask:
+        """A secant closes in on a true slope as it narrows."""
+        return miss(column, step / 64) <= miss(column, step) / 2 + 1e-4 * np.abs(slopes[:, column]) + noise
+
+    for (column, name), side in itertools.product(enumerate(names), (1, -1)):
+        width = 1e-5 * (max(sizes[column], abs(point[column])) or 1.0)
+        is_smooth = closes_in(column, side * width, 64 * rounding / width)
+        # A curve can be smooth on a scale far below the usual size of its variable.
+        for finer in (1e-4 * width, 1e-8 * width):
+            is_smooth |= miss(column, side * finer) < 1e-4 * np.abs(slopes[:, column])
+        if not is_smooth.all():
+            raise FreerunError(
+                f"The equations jump, bend sharply or have no finite slope at {name!r} = {point[column]:.6g}, so they "
+                "have no linearisation there. Give another level= or, for a white box, state=."
+            )
     return slopes
