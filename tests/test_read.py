@@ -170,6 +170,13 @@ def test_a_last_line_that_is_no_sample_is_left_out_with_a_warning(saved, ending)
         assert_is_clean(fr.read(saved(CLEAN + ending), "u", "y", "t"))
 
 
+def test_a_subtotal_gets_a_warning_even_if_its_label_is_not_read(saved):
+    path = saved(CLEAN.replace("\n1,", "\nSubtotal,9,9\n1,"))
+    with pytest.warns(fr.FreerunWarning, match="'Subtotal' at line 4.*comment="):
+        fr.read(path, "u", "y")
+    assert fr.read(path, "u", "y", comment="Subtotal").y.tolist() == Y
+
+
 @pytest.mark.parametrize(("fill", "expected"), [("zoh", [1, 1, 1, 4]), ("linear", [1, 1, 2, 4])])
 def test_missing_inputs_can_be_filled(saved, fill, expected):
     assert fr.read(saved("t,u\n0,\n1,1\n2,NaN\n4,4\n"), "u", time="t", fill=fill).u.tolist() == expected
@@ -294,7 +301,7 @@ def test_parquet(tmp_path):
     frame = pl.DataFrame({"t": dates, "u": U, "y": Y, "on": [True, None, False, True]}, strict=False)
     frame.write_parquet(path := tmp_path / "run[1].parquet")
     assert_is_clean(fr.read(path, "u", "y", "t"))
-    np.testing.assert_array_equal(fr.read(path, None, "on").y, [1, np.nan, 0, 1])
+    np.testing.assert_array_equal(fr.read(path, None, "on", missing=-999).y, [1, np.nan, 0, 1])
 
 
 def test_the_file_libraries_are_imported_on_first_use():

@@ -5,9 +5,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
 from .._errors import FreerunError
 from .cells import is_value, is_word
 from .options import Format
+from .table import Table
 
 LOOKED_AT = 500
 """How many rows at each end of a file its layout is judged by."""
@@ -126,6 +129,19 @@ def find_layout(head: Sequence[Row], tail: Sequence[Row], options: Format, word:
         )
     hint = f" The names are those of {word} {header.line}; header= chooses another." if len(headings) > 1 else ""
     return Layout(header.cells, first.line, last.line, numeric[-1] + 1, tuple(notices), hint)
+
+
+def labelled_rows(table: Table, options: Format) -> list[str]:
+    """A notice of a subtotal among the samples, which parsing would miss if its label's column is not chosen."""
+    cells = table.columns[0].cells
+    if cells.dtype != pl.String or not is_value(cells[0]):
+        return []
+    for sample in cells.str.contains(r"^\p{L}\D*$").arg_true().head(LOOKED_AT):
+        if is_word(cells[sample], options.missing):
+            return [
+                f"{table.cell(0, sample)}, which was read as a sample. If it is not one, leave it out with comment=."
+            ]
+    return []
 
 
 def _names_among(headings: Sequence[Row], width: int) -> Row | None:

@@ -21,7 +21,14 @@ def as_numbers(table: Table, position: int, options: Format) -> Array:
     elif not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null)):
         raise FreerunError(f"{table.cell(position, 0)}, which is not a number. Dates can only be the time= column.")
     values = cells.cast(pl.Float64).to_numpy()
-    marker = pl.Series([options.missing], dtype=pl.String).str.replace(",", ".").cast(cells.dtype, strict=False)[0]
+    # Rounded as the column is, so that -9.9 is found among single-precision values.
+    precision = cells.dtype if cells.dtype.is_float() else pl.Float64
+    marker = (
+        pl.Series([options.missing], dtype=pl.String)
+        .str.replace(",", ".")
+        .cast(pl.Float64, strict=False)
+        .cast(precision)[0]
+    )
     return values if marker is None else np.where(values == marker, np.nan, values)
 
 

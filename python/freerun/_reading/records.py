@@ -63,6 +63,7 @@ def read(
         encoding: That of a text file which is not Unicode or Windows-1252.
         sheet: The worksheet, by name or 0-based position. By default, the first that holds samples.
     """
+    from .layout import labelled_rows
     from .numbers import as_numbers
     from .sources import open_table
     from .times import as_times
@@ -108,7 +109,7 @@ def read(
                 values[position] = filled(column, np.arange(len(column), dtype=float) if times is None else times, fill)
         signals = (_signals(table, chosen, values, symbol) for chosen, symbol in ((u, "u"), (y, "y")))
         data = Data(*signals, dt=dt, t=times, hold=hold, periodic=periodic)
-    for notice in table.notices[:3]:
+    for notice in [*table.notices[:3], *([] if 0 in u + y + t else labelled_rows(table, options))]:
         warn(f"In {os.fspath(path)!r}, {notice}")
     return data
 
