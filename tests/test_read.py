@@ -225,6 +225,8 @@ def test_times_that_may_mean_something_else_get_a_warning(saved, stamps, message
 def test_date_and_time_of_day_in_two_columns(saved):
     path = saved("Date Time Level (cm)\n2024-03-01 23:59:00 1\n2024-03-02 00:01:00 2\n")
     assert fr.read(path, None, "Level (cm)", ["Date", "Time"]).dt == 120
+    path = saved("d,t,y\n2024-03-01 00:00:00,23:59:00,1\n2024-03-02 00:00:00,00:01:00,2\n")
+    assert fr.read(path, None, "y", ["d", "t"]).dt == 120
 
 
 def test_workbooks(tmp_path):

@@ -44,7 +44,10 @@ def as_times(table: Table, positions: Sequence[int], options: Format) -> Array:
 
 def _times(table: Table, positions: Sequence[int], options: Format) -> Array:
     parts = [table.columns[position].cells for position in positions]
-    cells = parts[0] if len(parts) == 1 else pl.select(pl.concat_str(parts, separator=" ")).to_series()
+    cells = parts[0]
+    if len(parts) == 2:
+        # A date is often stored as its midnight.
+        cells = cells.cast(pl.String).str.replace(r"[ T]00:00:00(\.0+)?$", "") + " " + parts[1].cast(pl.String)
     if cells.dtype.is_temporal():
         return _seconds(cells)
     first = str(cells[0])
