@@ -9,6 +9,7 @@ import numpy as np
 from .._score import Score
 from .._validation import Validation
 from .._validation.findings import is_feedback
+from .evidence import ranked_score, shares_samples
 
 # NMSEs, in percent: a fit below 50 % is poor, and one below 80 % is rough.
 _POOR, _ROUGH = 25.0, 4.0
@@ -29,8 +30,8 @@ class Verdict(NamedTuple):
 
 
 def verdict_on(train: Validation, test: Validation | None, ranking: Any) -> Verdict:
-    is_reused = test is not None and _shares_samples(train, test)
-    held_out = test.free_run if test and not is_reused else _ranked_score(train, ranking)
+    is_reused = test is not None and shares_samples(train, test)
+    held_out = test.free_run if test and not is_reused else ranked_score(train.model, ranking)
     score = held_out or train.free_run
     if test and not is_reused:
         source = f"In free run on {score.samples:,} held-out samples"
@@ -104,33 +105,6 @@ def _quiet_outputs(train: Validation, score: Score) -> dict[str, float]:
     return found
 
 
-def _ranked_score(train: Validation, ranking: Any) -> Score | None:
-    if ranking is None:
-        return None
-    own = [entry for entry in ranking.entries if entry.model is train.model]
-    # The winner may have been fitted again, to all the data, since it was scored.
-    return next((entry.score for entry in own or ranking.entries[: ranking.best is train.model]), None)
-
-
-def _shares_samples(train: Validation, test: Validation) -> bool:
-    """Whether a test record's outputs are, in part, those of a training record."""
-    pairs = ((ours.measured, theirs.measured) for ours in train._runs for theirs in test._runs)
-    return any(_begins_within(a, b) or _begins_within(b, a) for a, b in pairs)
-
-
-def _begins_within(part: Any, whole: Any) -> bool:
-    """Whether `part` begins inside `whole`, and follows it for as long as both last."""
-    part, whole = np.nan_to_num(part), np.nan_to_num(whole)
-    # The first change is a rarer landmark than the first value, which may be a long rest.
-    mark = int(np.argmax((part != part[0]).any(axis=1)))
-    starts = np.flatnonzero((whole[mark:] == part[mark]).all(axis=1))
-    for start in starts[starts <= len(whole) - mark - min(_FEW_SAMPLES, len(part) - mark)][:10_000]:
-        length = min(len(part), len(whole) - start)
-        if all(np.array_equal(part[:n], whole[start : start + n]) for n in (min(mark + 8, length), length)):
-            return True
-    return False
-
-
 def _reservations(train: Validation, test: Validation | None, held_out: Score | None) -> list[str]:
     found, latest, report = [], test or train, train.model.report
     for name, own in held_out.per_output.items() if held_out else ():
@@ -148,6 +122,8 @@ def _reservations(train: Validation, test: Validation | None, held_out: Score | 
             f"The residuals still depend on {_listed(names)}, so a better model may exist. See the correlation tests."
         )
     if report:
+        if names := [name for name in train.model.inputs if len({*report.ranges.get(name, ())}) == 1]:
+            found.append(f"{_listed(names)} never changed in training, so the model cannot say what a change would do.")
         if names := [name for group in report.unidentifiable for name in group]:
             found.append(f"The data do not determine {_listed(names)}, so do not read a meaning into the values.")
         if report.on_bounds:

@@ -1,0 +1,48 @@
+"""Which errors count as evidence: those on data that the model was not fitted to."""
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array
+from .._model import Model
+from .._score import Score
+from .._validation import Validation
+
+# A shorter match between two records could be chance.
+_LEAST_OVERLAP = 50
+
+
+def ranked_score(model: Model, ranking: Any) -> Score | None:
+    """Its own score in a ranking, or else that of the same form of model, which it is a further fit of."""
+    entries = (
+        [entry for entry in ranking.entries if entry.score and type(entry.model) is type(model)] if ranking else []
+    )
+    same = [entry for entry in entries if entry.model._describe() == model._describe()]
+    alike = [entry for entry in entries if model.report and _form(entry.model) == _form(model)]
+    return same[0].score if same else alike[0].score if len(alike) == 1 else None
+
+
+def _form(model: Model) -> Any:
+    """The model as it was stated, before any fit."""
+    description = model._describe()
+    return description.get("form") or description | {"fit": None}
+
+
+def shares_samples(train: Validation, test: Validation) -> bool:
+    """Whether a test record's outputs are, in part, those of a training record."""
+    pairs = ((ours.measured, theirs.measured) for ours in train._runs for theirs in test._runs)
+    return any(_begins_within(a, b) or _begins_within(b, a) for a, b in pairs)
+
+
+def _begins_within(part: Array, whole: Array) -> bool:
+    """Whether `part` begins inside `whole`, and follows it for as long as both last."""
+    part, whole = np.nan_to_num(part), np.nan_to_num(whole)
+    # The first change is a rarer landmark than the first value, which may be a long rest.
+    mark = int(np.argmax((part != part[0]).any(axis=1)))
+    starts = np.flatnonzero((whole[mark:] == part[mark]).all(axis=1))
+    for start in starts[starts <= len(whole) - mark - min(_LEAST_OVERLAP, len(part) - mark)][:10_000]:
+        length = min(len(part), len(whole) - start)
+        if all(np.array_equal(part[:n], whole[start : start + n]) for n in (min(mark + 8, length), length)):
+            return True
+    return False
