@@ -223,6 +223,15 @@ def test_c_runs_several_channels(two_by_two, process, gap):
     assert gap(process, U + 3) < 1e-8
 
 
+def test_each_process_in_an_average_runs_on_its_own_past(gap):
+    y = np.tanh(signal.lfilter([0, 0.5], [1, -0.8], U[:, 0])) + 0.1 * U[:, 1]
+    model = fr.GPNARX().fit(fr.Data(U[:120, 0], y[:120]), threads=1)
+    assert len(model.lags) > 1
+    assert gap(model, U[:, 1]) < 1e-8
+    assert small_signal_gap(model, 0.1) < 1e-4
+    assert fr.export.to_latex(model).count("operatorname{GP}") == len(model.lags)
+
+
 @pytest.fixture(scope="module")
 def grey_boxes():
     u = np.repeat(0.6 + U[:40, 0] / 3, 4)
