@@ -1,6 +1,49 @@
+import json
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import freerun as fr
+from freerun._cli import main
+
+RANDOM = np.random.default_rng(0)
+PUMP = np.repeat(RANDOM.uniform(0, 1, 60), 5)
+TANK = """
+import freerun as fr
+model = fr.ODE(lambda x, u, p: {"h": p.b * u.q - p.a * x.h}, {"h": 0.0}, {"a": (0.1, 5), "b": (0.1, 5)}, ["q"])
+"""
+exec(TANK, scope := {})
+LEVEL = scope["model"].with_params(a=1, b=2).simulate(fr.Data(PUMP, dt=0.5)) + RANDOM.normal(0, 0.01, 300)
+TIMES = 0.5 * np.arange(300)
+FIT = "fit run.csv --inputs pump --outputs level --time t"
+
+
+def write(name, header, *columns):
+    np.savetxt(name, np.transpose(columns), delimiter=",", header=header, comments="", encoding="utf-8")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    write("run.csv", "t,pump,level", TIMES, PUMP, LEVEL)
+    write("new.csv", "pump,t", PUMP, TIMES)
+    Path("tanks.py").write_text(TANK)
+
+
+@pytest.fixture
+def freerun(capsys):
+    def run(line, code=0):
+        found, printed = main(shlex.split(line)), capsys.readouterr()
+        assert found == code, printed.err
+        return printed
+
+    return run
 
 
 def test_the_demo_recovers_its_parameters(monkeypatch):
@@ -12,7 +55,99 @@ def test_the_demo_recovers_its_parameters(monkeypatch):
     assert float(re.search(r"Test error.*RMSE (\S+),", printed.stdout)[1]) < 4e-6
 
 
-def test_a_mistake_gets_a_message_and_no_traceback():
-    printed = subprocess.run([sys.executable, "-m", "freerun", "demo", "--seed", "-1"], capture_output=True, text=True)
-    assert (printed.returncode, printed.stderr.count("\n")) == (1, 1)
-    assert "--seed" in printed.stderr
+def test_the_manuals_commands_run(freerun):
+    page = (Path(__file__).parents[1] / "docs" / "command-line.md").read_text()
+    for line in re.findall(r"^freerun (.*)", page, re.MULTILINE):
+        freerun(line + " --effort 0.1" * line.startswith("fit"))
+    assert np.loadtxt("predicted.csv", delimiter=",", skiprows=1)[20:] == pytest.approx(
+        np.c_[TIMES, LEVEL][20:], abs=0.05
+    )
+    assert "model_step" in Path("model.c").read_text()
+    assert fr.load("tanks.json").params == pytest.approx({"a": 1, "b": 2}, rel=0.01)
+
+
+def test_only_the_columns_are_needed_and_nothing_is_written_over(freerun):
+    for _ in range(2):
+        printed = freerun("fit run.csv --inputs pump --outputs level --model linear")
+    assert "'t' was taken for the time" in printed.err
+    assert {path.name for path in Path().glob("run-*")} == {
+        f"run{n}-{kind}" for n in ("", "-2") for kind in ("model.json", "report.html")
+    }
+
+
+def test_json_and_a_limit_on_the_error(freerun):
+    result = json.loads(freerun(f"{FIT} --model tanks.py --test run.csv --out m.json --json --max-nmse 1e-6", 3).out)
+    assert abs(result["params"]["a"] - 1) < 4 * result["stderr"]["a"]
+    assert [result["held_out"]["rmse"], result["test"]["rmse"]] == pytest.approx([0.01, 0.01], rel=0.15)
+    scored = json.loads(freerun("simulate m.json run.csv --json").out)
+    assert scored["score"] == pytest.approx(result["test"])
+    assert list(scored["run"]["outputs"]) == ["level"]
+
+
+def test_a_files_positions_and_sample_time_are_remembered(freerun):
+    write("bare.csv", "", PUMP, LEVEL)
+    write("inputs.csv", "", PUMP)
+    freerun("fit bare.csv --inputs 0 --outputs 1 --dt 0.5 --model tanks.py --out m.json")
+    fr.load("m.json").save("m.json")
+    assert "RMSE 0.0" in freerun("simulate m.json bare.csv").err
+    printed = freerun("simulate m.json inputs.csv")
+    assert "sampled every 0.5" in printed.err
+    assert np.loadtxt(printed.out.splitlines()[1:], delimiter=",") == pytest.approx(np.c_[TIMES, LEVEL], abs=0.05)
+
+
+@pytest.mark.parametrize("model", ["linear", "tanks.py"])
+def test_another_sample_time_is_adapted_to(freerun, model):
+    write("fine.csv", "t,pump", 0.25 * np.arange(600), np.repeat(PUMP, 2))
+    freerun(f"{FIT} --model {model} --out m.json")
+    printed = freerun("simulate m.json fine.csv --hold zoh")
+    times, run = np.loadtxt(printed.out.splitlines()[1:], delimiter=",").T
+    assert ("resampled every 0.5" in printed.err) == (model == "linear")
+    assert np.interp(TIMES, times, run)[20:] == pytest.approx(LEVEL[20:], abs=0.05)
+
+
+def test_uneven_times_are_resampled_for_a_lagged_model(freerun):
+    write("run.csv", "t,pump,level", *np.delete([TIMES, PUMP, LEVEL], [52, 102], axis=1))
+    assert "was resampled every 0.5" in freerun(f"{FIT} --model narx --report r.html").err
+    assert "was resampled" in Path("r.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["<script>", "=SUM(A1)", "*/", "Température (°C)"])
+def test_names_stay_text(freerun, name):
+    write("run.csv", f"t,pump,{name}", TIMES, PUMP, LEVEL)
+    freerun(f"fit run.csv --inputs pump --outputs '{name}' --model linear --out m.json --report r.html")
+    assert freerun("simulate m.json run.csv").out.splitlines()[0] == "t," + "'" * (name[0] == "=") + name
+    assert "<script" not in Path("r.html").read_text()
+
+
+def test_a_divergence_has_its_own_code(freerun):
+    fr.Discrete(lambda x, u, p: {"y": x.y**2 + u.pump}, {"y": 2.0}, {}, ["pump"]).save("m.json")
+    assert "diverged at sample" in freerun("simulate m.json new.csv", 3).err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("demo --seed -1", "--seed"),
+        ("fit none.csv --outputs y", "none.csv"),
+        ("fit run.csv --inputs pomp --outputs level --dt 1", "Did you mean 'pump'"),
+        (f"{FIT} --out run.csv", "written over"),
+        (f"{FIT} --out no/m.json", "folder is missing"),
+        (f"{FIT} --split 70", "between 0 and 1"),
+        (f"{FIT} --model dufing", "Did you mean 'duffing'"),
+        (f"{FIT} --model broken.py", "line 2: ZeroDivisionError"),
+        (f"{FIT} --model tanks.py:other", "must set `other`"),
+        ("simulate run.csv run.csv", "not JSON"),
+        ("simulate m.json slow.csv", "in one unit"),
+        ("simulate m.json untimed.csv", "Give --time or --dt"),
+        ("export m.json --dt 7", "0.5"),
+    ],
+)
+def test_a_mistake_gets_one_line(freerun, line, message):
+    Path("broken.py").write_text("\n1 / 0")
+    write("slow.csv", "t,pump", 1000 * TIMES, PUMP)
+    write("untimed.csv", "pump", PUMP)
+    if " m.json" in line:
+        freerun(f"{FIT} --model linear --out m.json")
+    printed = freerun(line, 1)
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+    assert message in printed.err

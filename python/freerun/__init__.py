@@ -1,80 +1,8 @@
-"""Nonlinear system identification, with every model judged by how well it simulates."""
+"""Nonlinear system identification, with every model judged by how well it simulates.
 
-from . import catalog, datasets, narx, optimizers, signals
-from ._bands import Bands
-from ._bayes import ModelAverage, Posterior, average
-from ._blocks import (
-    Curve,
-    Hammerstein,
-    HammersteinWiener,
-    LinearBlock,
-    Polynomial,
-    ProcessNoise,
-    Sigmoids,
-    Spline,
-    StaticBlock,
-    Wiener,
-    WienerHammerstein,
-)
-from ._core import __version__
-from ._data import Data
-from ._errors import FreerunError, FreerunWarning, Interrupted
-from ._excitation import ExcitationStudy, excitation_study
-from ._gp import GPNARX
-from ._greybox import GreyBox
-from ._model import Model, load
-from ._narx import NARX, Linear
-from ._param import LogNormal, Normal, Param
-from ._score import Score
-from ._search import History, Result, minimize
-from ._settings import backend, backends
-from ._whitebox import ODE, Discrete
-from ._whitebox.profile import Profile
+`__init__.pyi` lists the public names. Each is imported when it is first used.
+"""
 
-__all__ = [
-    "GPNARX",
-    "NARX",
-    "ODE",
-    "Bands",
-    "Curve",
-    "Data",
-    "Discrete",
-    "ExcitationStudy",
-    "FreerunError",
-    "FreerunWarning",
-    "GreyBox",
-    "Hammerstein",
-    "HammersteinWiener",
-    "History",
-    "Interrupted",
-    "Linear",
-    "LinearBlock",
-    "LogNormal",
-    "Model",
-    "ModelAverage",
-    "Normal",
-    "Param",
-    "Polynomial",
-    "Posterior",
-    "ProcessNoise",
-    "Profile",
-    "Result",
-    "Score",
-    "Sigmoids",
-    "Spline",
-    "StaticBlock",
-    "Wiener",
-    "WienerHammerstein",
-    "__version__",
-    "average",
-    "backend",
-    "backends",
-    "catalog",
-    "datasets",
-    "excitation_study",
-    "load",
-    "minimize",
-    "narx",
-    "optimizers",
-    "signals",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,7 +5,9 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 
@@ -25,10 +27,25 @@ class Interrupted(KeyboardInterrupt):
         self.best = best
 
 
+_IS_MUTED = ContextVar("is_muted", default=False)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For fits that the user will not see. Unlike a filter on warnings, it leaves other threads alone."""
+    token = _IS_MUTED.set(True)
+    try:
+        yield
+    finally:
+        _IS_MUTED.reset(token)
+
+
 def warn(message: str) -> None:
     """Warns at the user's own line, however deep the call."""
     import inspect
 
+    if _IS_MUTED.get():
+        return
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
         level, frame = level + 1, frame.f_back

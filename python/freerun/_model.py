@@ -1,10 +1,12 @@
 """What every model family shares: the free run, its score, and the model file."""
 
 import contextlib
+import importlib
 import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, overload
 
@@ -16,14 +18,26 @@ from ._bands import Bands, deviations
 from ._data import Data, Ports, Records, as_records
 from ._errors import FreerunError, warn, whole_number
 from ._files import PathLike, write_atomically
+from ._json import restored
 from ._score import Score, score_of
 from ._search import Result
+from ._source import Source
 from ._step import step_response
 from ._training.report import Report, heading
 from ._training.uncertainty import Uncertainty, error_text
 
 FORMAT, VERSION = "freerun-model", 1
 _DRAWS = 64
+_HOMES = {
+    "ode": "_whitebox",
+    "discrete": "_whitebox",
+    "narx": "_narx",
+    "linear": "_narx",
+    "gpnarx": "_gp",
+    "grey_box": "_greybox",
+}
+_HOMES |= dict.fromkeys(["wiener", "hammerstein", "hammerstein_wiener", "wiener_hammerstein"], "_blocks")
+"""The package of each family that a model file may name."""
 
 
 class FreeRun(NamedTuple):
@@ -41,6 +55,8 @@ class Model(ABC):
     """The family's name in a model file."""
 
     _search: Result | None = None
+    _source: Source | None = None
+    """The columns that the command line fitted it to."""
     _pickled: ClassVar[tuple[str, ...]] = ("_search",)
     """What a pickle keeps beyond the model file."""
 
@@ -313,13 +329,15 @@ class Model(ABC):
         return {"family": self._family} | self._describe()
 
     def _to_json(self) -> str:
-        header = {"format": FORMAT, "version": VERSION, "freerun": _core.__version__}
+        header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "freerun": _core.__version__}
+        header |= {"source": asdict(self._source)} if self._source else {}
         lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in (header | self._described()).items())
         return "{\n  " + ",\n  ".join(lines) + "\n}"
 
     def __copy__(self) -> Self:
         model = object.__new__(type(self))
-        vars(model).update(vars(self))
+        # A copy is about to change, perhaps by a fit to other columns.
+        vars(model).update(vars(self), _source=None)
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -368,10 +386,13 @@ def _from_json(text: str | bytes) -> Model:
 
 
 def restored_model(description: dict[str, Any]) -> Model:
-    if str(description.get("family")) not in Model._families:
+    if (family := str(description.get("family"))) not in _HOMES:
         raise FreerunError(f"This freerun has no model family {description.get('family')!r}. Upgrade freerun.")
+    importlib.import_module(f".{_HOMES[family]}", __package__)
     try:
-        return Model._families[description["family"]]._restore(description)
+        model = Model._families[family]._restore(description)
+        model._source = restored(Source, description["source"]) if "source" in description else None
+        return model
     except FreerunError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:

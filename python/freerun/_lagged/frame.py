@@ -39,7 +39,7 @@ class Frame:
     spreads: tuple[float, ...]
     """Their standard deviations."""
     pasts: tuple[UsualPast, ...] = ()
-    """For each output, if noise on them made feeding the measurements back worse than the free run."""
+    """For each output, where a run is better started from a whole warm-up than from its last measurements."""
     report: Report | None = None
 
     def __post_init__(self) -> None:

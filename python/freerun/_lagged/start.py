@@ -10,12 +10,12 @@ from .._errors import FreerunError, finite_number, unknown_name
 from .._training.solving import solved
 from .frame import UsualPast
 from .lags import Lag
-from .training import filled
+from .training import Training, filled
 
 if TYPE_CHECKING:
     from .model import Lagged
 
-_RUN_IN = 500
+_RUN_IN, _USUAL_WARMUP, _RESTARTS = 500, 50, 8
 # In standard deviations of the training run: what only noise explains, and how much more a new record may vary.
 _UNUSUAL, _LEEWAY = 8.0, 2.0
 _MOST_SETTLING_SAMPLES = 10**7
@@ -35,6 +35,21 @@ def warmed(model: "Lagged", window: Array, inputs: Array) -> Array:
     found = model._run(outputs, inputs, is_fed)
     np.copyto(found[:known], guess, where=is_fed[lead : lead + known])
     return found
+
+
+def restart_error(model: "Lagged", training: Training) -> float:
+    """The squared error of some runs within the longest record, each after a usual warm-up."""
+    lead, count = model.longest_lag, len(model.outputs)
+    measured, signals = (max(training.split(rows), key=len) for rows in (training.measured, training.signals))
+    known, total = max(min(_USUAL_WARMUP, len(measured) // 8), lead + 1), 0.0
+    for first in np.linspace(0, len(measured) - 2 * known, _RESTARTS, endpoint=False).astype(int):
+        own, inputs = measured[first : first + 5 * known], signals[first : first + 5 * known, count:]
+        if first >= 0 and np.isfinite(own[:known]).all():
+            run = warmed(model, own[:known], np.pad(inputs, ((lead, 0), (0, 0)), "edge"))
+            total += float(
+                np.nansum((np.nan_to_num(run, nan=1e100).clip(-1e100, 1e100) - own)[known:] ** 2 / training.variances)
+            )
+    return total
 
 
 def _surprises(history: Array, pasts: Sequence[UsualPast], means: Array) -> Array:
@@ -93,7 +108,8 @@ def _settled(model: "Lagged", inputs: Array) -> Array:
         return model._run_free(np.tile(outputs, (lead, 1)), np.tile(inputs, (lead + steps, 1)))[-1]
 
     def drift(outputs: Array) -> Array:
-        return (after(outputs, 1) - outputs) / spreads
+        with np.errstate(all="ignore"):
+            return (after(outputs, 1) - outputs) / spreads
 
     # Running in first finds the equilibrium that attracts, where there are several.
     for guess in (after(means, _RUN_IN), means):

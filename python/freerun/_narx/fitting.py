@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import FreerunError
 from .._lagged import Frame
+from .._lagged.frame import UsualPast
 from .._training.memory import WHITE, memory_of
 from .._training.robust import huber_thresholds
 from .choice import Choice, Job
@@ -134,7 +135,10 @@ def frame_of(outcome: Outcome, job: Job, loss: str, notes: list[str]) -> Frame:
     if fit.terms:
         errors = uncertainty(problem, fit)
         report = replace(report, uncertainty=errors, unidentifiable=[*map(list, errors.groups)])
+    return problem.training.frame(report, usual_pasts(outcome) if is_noisy else ())
+
+
+def usual_pasts(outcome: Outcome) -> tuple[UsualPast, ...]:
+    problem = outcome.problem
     order = max((lag for signal, lag in outcome.equation.library.lags if signal < problem.outputs), default=0)
-    return problem.training.frame(
-        report, problem.training.usual_pasts(run, problem.library.lead, order) if is_noisy else ()
-    )
+    return problem.training.usual_pasts(problem.run(outcome.fit), problem.library.lead, order)

@@ -14,9 +14,11 @@ from .._data import Records
 from .._errors import FreerunError, Interrupted, finite_number, unknown_name
 from .._json import restored
 from .._lagged import Frame, Lagged, Training
+from .._lagged.start import restart_error
 from .._search import Control, Options
 from .._settings import as_threads
 from .._text import aligned
+from .._training.memory import WHITE
 from .._training.report import heading
 from . import fitting, responses
 from .choice import Choice, Job
@@ -24,6 +26,8 @@ from .equation import Equation
 from .frols import FROLS
 from .mpoga import MPOGA
 from .own_terms import OwnTerms
+
+_CLEARLY_LESS = 0.85
 
 
 class TradeOff(NamedTuple):
@@ -163,6 +167,13 @@ class PolynomialModel(Lagged):
         equation, notes = self._completed(outcome.equation, replace(job, is_free=outcome.problem.is_free))
         frame = fitting.frame_of(outcome, job, loss, notes)
         frame = replace(frame, report=frame.report and replace(frame.report, samples=len(training)))
+        if outcome.choice.run and outcome.problem.is_free and not frame.pasts and outcome.memory > WHITE:
+            # The last few measurements can misjudge a slow state, which a whole warm-up shows.
+            other = replace(frame, pasts=fitting.usual_pasts(outcome))
+            plain, windowed = (
+                restart_error(self._with(equation, own), outcome.problem.training) for own in (frame, other)
+            )
+            frame = other if windowed < _CLEARLY_LESS * plain else frame
         fitted, bare = self._with(equation, frame), replace(frame, report=None)
         fitted._ratios = tuple(outcome.choice.ratios.items())
         fitted._trade_off = tuple(

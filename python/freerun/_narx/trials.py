@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import Array
+from .._lagged import Lag
 from .equation import Equation
 from .problem import Problem
 
@@ -23,7 +24,7 @@ class Verdict(NamedTuple):
 
     @property
     def is_stable(self) -> bool:
-        return self.growth <= 2
+        return self.growth <= 1.3
 
 
 class Trials:
@@ -36,12 +37,17 @@ class Trials:
         training, self._outputs, self._lead = problem.training, problem.outputs, problem.library.lead
         first = sum(training.lengths[: int(np.argmax(training.lengths))])
         count = max(training.lengths)
-        starts = np.linspace(0, count - self._lead, _RESTARTS, endpoint=False).astype(int)[:, None]
+        # A start within a gap would be from values that were only filled in.
+        is_complete = training.is_complete([Lag(o, lag) for o in range(self._outputs) for lag in range(self._lead + 1)])
+        usable = np.flatnonzero(is_complete[first + self._lead : first + count])
+        usable = usable if len(usable) >= _RESTARTS else np.arange(count - self._lead)
+        starts = usable[np.arange(_RESTARTS) * len(usable) // _RESTARTS, None]
         steps = np.arange(self._lead + min(count, _LONGEST_RUN))
         turned = np.abs(starts + self._lead - np.abs(steps - self._lead))
         rows = first + np.concatenate([starts + steps, np.where(steps < self._lead, starts + steps, turned)]) % count
         self._rows, self._length = rows.ravel(), min(count, len(steps))
         self._signals = training.signals[self._rows]
+        self._is_complete = is_complete[self._rows[self._lead : self._length]] | (not is_complete.any())
         self._is_fed = np.tile(steps < self._lead, len(rows))[:, None]
         is_measured = np.r_[((starts + steps < count) & (steps >= self._lead)).ravel(), np.zeros(rows.size // 2, bool)]
         shares = training.shares[self._rows] * is_measured[:, None]
@@ -58,7 +64,7 @@ class Trials:
         one_step = equation.run(measured[skipped : self._length], inputs[skipped : self._length], True)
         with np.errstate(all="ignore"):
             errors = (np.array([one_step, own[lead : self._length]]) - measured[lead : self._length]) / self._spreads
-            if lead and np.sum(errors[0] ** 2) > np.sum(errors[1] ** 2):
+            if lead and np.sum(errors[0, self._is_complete] ** 2) > np.sum(errors[1, self._is_complete] ** 2):
                 # A run will see through noise this large, and take only the level from its first measurements.
                 misses = (measured - own).reshape(2 * _RESTARTS, -1, outputs)
                 fed = own + np.repeat(misses[:, :lead].mean(axis=1), misses.shape[1], axis=0)

@@ -1,14 +1,15 @@
 """`freerun demo`: identifies a Bouc-Wen oscillator from a noisy record that it simulates itself."""
 
 import time
+from argparse import Namespace
 from typing import Any
 
 import numpy as np
 
-from ._data import Data
-from ._errors import whole_number
-from ._settings import backend
-from .catalog import bouc_wen
+from .._data import Data
+from .._errors import whole_number
+from .._settings import backend
+from ..catalog import bouc_wen
 
 _TRUTH = {"m": 2.0, "c": 10.0, "k": 5e4, "alpha": 5e4, "bg": 800.0, "bd": -1100.0}
 _RANGES: dict[str, Any] = {
@@ -22,7 +23,8 @@ _RANGES: dict[str, Any] = {
 _DT, _NOISE = 1 / 750, 8e-6
 
 
-def run_demo(seed: int) -> None:
+def run(options: Namespace) -> int:
+    seed = options.seed
     random = np.random.default_rng(whole_number(seed, "--seed", 0))
     model = bouc_wen(None, **_RANGES)
     t = _DT * np.arange(4096)
@@ -42,3 +44,4 @@ def run_demo(seed: int) -> None:
         print(f"  {name:6}{true:10g}{fitted.params[name]:12.6g}{fitted.params[name] / true - 1:10.2%}")
     print(f"\nTest error, on a new random force and without noise: {fitted.score(Data(tones, test_response, dt=_DT))}")
     print(f"The fit took {seconds:.2f} s on the {backend()} back end.")
+    return 0

@@ -1,0 +1,30 @@
+"""The `freerun` command. Each subcommand is a module with a `run`, imported only when it is asked for."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from .._errors import FreerunError, FreerunWarning
+from .arguments import parser
+from .output import say
+
+_MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    with warnings.catch_warnings(action="default", category=FreerunWarning):
+        warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+        try:
+            return importlib.import_module(f".{options.command}", __name__).run(options)
+        except FreerunError as error:
+            say(str(error))
+            return _MISTAKE
+        except KeyboardInterrupt:
+            return _INTERRUPTED
+        except BrokenPipeError:
+            # Python would fail again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _PIPE_CLOSED

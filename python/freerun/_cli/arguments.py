@@ -1,0 +1,88 @@
+"""What the command line accepts."""
+
+from argparse import ArgumentParser
+
+from .._core import __version__
+from .._reading import FORMAT_OPTIONS
+
+_EXIT_CODES = "Exit codes: 0 done, 1 bad input, 2 bad usage, 3 a run diverged or missed --max-nmse, 130 interrupted."
+
+
+def parser() -> ArgumentParser:
+    main = ArgumentParser(prog="freerun", description="Nonlinear system identification.", epilog=_EXIT_CODES)
+    main.add_argument("--version", action="version", version=f"freerun {__version__}")
+    commands = main.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=_EXIT_CODES
+        )
+
+    demo = command("demo", "fit a simulated hysteretic oscillator, and compare with the truth")
+    demo.add_argument("--seed", type=int, default=0, help="for the signals, the noise and the search (default: 0)")
+
+    fit = command("fit", "find a model for some records, and check it")
+    fit.add_argument(
+        "files", nargs="+", metavar="FILE", help="one record each: delimited text, Excel, MATLAB, NumPy or Parquet"
+    )
+    _add_columns(fit, is_known=False)
+    fit.add_argument(
+        "--model", help="a Python file, a catalogue or family name, or a saved model (default: try every black box)"
+    )
+    held_out = fit.add_mutually_exclusive_group()
+    held_out.add_argument("--test", nargs="+", metavar="FILE", help="records to score on, which inform no choice")
+    held_out.add_argument(
+        "--split",
+        type=float,
+        metavar="SHARE",
+        help="fit to this share of each record, such as 0.7, and test on the rest",
+    )
+    fit.add_argument(
+        "--out", metavar="FILE", help="for the model; with neither this nor --report, both go to new files here"
+    )
+    fit.add_argument("--report", metavar="FILE", help="for the HTML report")
+    fit.add_argument(
+        "--max-nmse", type=float, metavar="PERCENT", help="exit with 3 if the held-out error is above this"
+    )
+    fit.add_argument(
+        "--effort", type=float, default=1.0, help="the budget of work for black boxes (default: 1, about a minute)"
+    )
+    fit.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    fit.add_argument("--threads", type=int, help="(default: every core)")
+    fit.add_argument("--quiet", action="store_true", help="show no progress")
+    fit.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    simulate = command("simulate", "run a saved model on a file's inputs")
+    simulate.add_argument("model", metavar="MODEL")
+    simulate.add_argument("file", metavar="FILE")
+    _add_columns(simulate, is_known=True)
+    simulate.add_argument("--warmup", type=int, metavar="N", help="how many measured outputs may set the initial state")
+    simulate.add_argument("--out", metavar="FILE", help="for the CSV (default: standard output)")
+    simulate.add_argument(
+        "--json", action="store_true", help="print the score as JSON, with the run unless it goes to --out"
+    )
+
+    export = command("export", "write a saved model as code or equations")
+    export.add_argument("model", metavar="MODEL")
+    export.add_argument("--to", choices=["c", "latex"], type=str.lower, default="c", help="(default: c)")
+    export.add_argument("--name", default="model", help="the prefix of the C functions (default: model)")
+    export.add_argument("--dt", type=float, help="the sample time, for a differential equation")
+    export.add_argument("--out", metavar="FILE", help="(default: standard output)")
+    return main
+
+
+def _add_columns(command: ArgumentParser, is_known: bool) -> None:
+    columns = command.add_argument_group(
+        "columns", "By name or by position from 0." + " Left out, they are as in the fit." * is_known
+    )
+    columns.add_argument("--inputs", nargs="+", action="extend", metavar="COLUMN")
+    columns.add_argument("--outputs", nargs="+", action="extend", metavar="COLUMN", required=not is_known)
+    timing = columns.add_mutually_exclusive_group()
+    timing.add_argument("--time", metavar="COLUMN", help="of numbers or dates")
+    timing.add_argument("--dt", type=float, help="the time between samples")
+    columns.add_argument("--hold", choices=["zoh", "linear", "smooth"], help="what the inputs do between samples")
+    columns.add_argument("--fill", choices=["zoh", "linear"], help="how to fill an input's missing cells")
+    columns.add_argument("--periodic", action="store_true", help="each record is whole periods in steady state")
+    formats = command.add_argument_group("format", "Needed only where a file is ambiguous.")
+    for name, summary in FORMAT_OPTIONS.items():
+        formats.add_argument(f"--{name.replace('_', '-')}", help=summary.replace("%", "%%"))

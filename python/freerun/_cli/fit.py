@@ -1,0 +1,118 @@
+"""`freerun fit`."""
+
+import contextlib
+import copy
+import itertools
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from .._data import Data
+from .._errors import FreerunError
+from .._narx import Linear
+from .._reading import column_names
+from .._report import report
+from .._source import Source
+from .._whitebox import ODE
+from .._workflows import Ranking, cross_validate, identify
+from .models import model_named
+from .output import UNRELIABLE, check_targets, deliver, deliver_json, say, score_fields
+from .records import columns_of, evenly_sampled, formats_of, read_as, time_column
+
+
+def run(options: Namespace) -> int:
+    out, page = (options.out, options.report) if options.out or options.report else _new_names(options.files[0])
+    check_targets(
+        [out, page],
+        [*options.files, *(options.test or ()), options.model if str(options.model).endswith(".py") else None],
+    )
+    if options.split is not None and not 0 < options.split < 1:
+        raise FreerunError(f"--split is the share to fit to, between 0 and 1, not {options.split:g}.")
+    notes, formats = list[str](), formats_of(options)
+    source = _source(options, column_names(options.files[0], **formats), notes)
+    paths = [*options.files, *(options.test or ())]
+    records = [read_as(source, path, options, formats) for path in paths]
+    wanted = options.model and model_named(options.model, _divided(records, options)[0])
+    if not isinstance(wanted, ODE):
+        first = evenly_sampled(records[0], None, Path(paths[0]).name, notes)
+        dt = first.dt or (first._clock.usual_interval if first._clock.is_stated else None)
+        records = [
+            first,
+            *(evenly_sampled(r, dt, Path(p).name, notes) for r, p in zip(records[1:], paths[1:], strict=True)),
+        ]
+    train, test = _divided(records, options)
+    for note in notes:
+        say(note)
+
+    settings = {"seed": options.seed, "threads": options.threads, "progress": not options.quiet and None}
+    if wanted:
+        model, ranking = wanted.fit(train, **settings), _beside_the_baseline(wanted, train, settings)
+    else:
+        if not options.quiet:
+            say(f"Trying the black-box families on {sum(map(len, train)):,} samples.")
+        model = (ranking := identify(train, effort=options.effort, **settings)).best
+    model = copy.copy(model)
+    model._source = source
+    if out:
+        model.save(out)
+    tested = model.score(test) if test else None
+    if page:
+        report(model, train, test or None, ranking=ranking, notes=notes, title=Path(options.files[0]).name, path=page)
+
+    held_out = ranking and (ranking[type(wanted).__name__] if wanted else ranking[0]).score
+    if options.json:
+        deliver_json(_fields(model, ranking, held_out, tested) | {"notes": notes, "model": out, "report": page})
+    else:
+        parts = [ranking and f"On held-out blocks: {ranking}", model, tested and f"Test: {tested}"]
+        deliver(
+            "\n\n".join(map(str, [*filter(None, parts), f"Wrote {' and '.join(filter(None, [out, page]))}."])) + "\n"
+        )
+    nmse = (tested or held_out or model.score(train)).nmse
+    return UNRELIABLE if options.max_nmse is not None and not nmse <= options.max_nmse else 0
+
+
+def _source(options: Namespace, header: list[str], notes: list[str]) -> Source:
+    inputs, outputs, time = columns_of(options.inputs, header), columns_of(options.outputs, header), options.time
+    if time is None and options.dt is None and (time := time_column(header, inputs + outputs)):
+        notes.append(f"The column {time!r} was taken for the time. --time or --dt says otherwise.")
+    return Source(inputs, outputs, time, options.dt)
+
+
+def _divided(records: list[Data], options: Namespace) -> tuple[list[Data], list[Data]]:
+    """For training and for testing."""
+    if options.split is None:
+        return records[: len(options.files)], records[len(options.files) :]
+    train, test = zip(*(record.split(options.split) for record in records), strict=True)
+    return [*train], [*test]
+
+
+def _beside_the_baseline(model: Any, train: list[Data], settings: dict[str, Any]) -> Ranking | None:
+    """None where neither can be fitted to a part of the records."""
+    with contextlib.suppress(FreerunError):
+        ranking = cross_validate({"Linear": Linear()} | {type(model).__name__: model}, train, **settings)
+        return ranking if ranking[type(model).__name__].score else None
+    return None
+
+
+def _new_names(file: str) -> tuple[str, str]:
+    stems = (Path(file).stem + f"-{number}" * (number > 1) for number in itertools.count(1))
+    pairs = ((f"{stem}-model.json", f"{stem}-report.html") for stem in stems)
+    return next(pair for pair in pairs if not any(Path(name).exists() for name in pair))
+
+
+def _fields(model: Any, ranking: Ranking | None, held_out: Any, tested: Any) -> dict[str, Any]:
+    return {
+        "verdict": ranking and ranking.verdict,
+        "family": type(model).__name__,
+        "inputs": [*model.inputs],
+        "outputs": [*model.outputs],
+        "dt": model._dt,
+        "params": model.params,
+        "stderr": model.stderr,
+        "training": model.report and {"rmse": model.report.rmse, "nmse": model.report.nmse},
+        "held_out": score_fields(held_out),
+        "test": score_fields(tested),
+        "ranking": [
+            {"name": e.name, "held_out": score_fields(e.score), "size": e.size, "note": e.note} for e in ranking or ()
+        ],
+    }

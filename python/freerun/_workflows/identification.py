@@ -1,0 +1,94 @@
+"""`identify`: the best model that can be had without equations."""
+
+from typing import TYPE_CHECKING
+
+from .._blocks import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein
+from .._blocks.model import BlockModel
+from .._data import Data, Records
+from .._errors import FreerunError, Interrupted, positive_number
+from .._gp import GPNARX
+from .._lagged import Training
+from .._narx import NARX, Linear
+from .._search import Control, Options
+from .._search.executors import results
+from .cross_validation import Fold, Recipe, held_out_ranking, measured_records
+from .ranking import Ranking, size_of
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+BLACK_BOXES = (Linear, NARX, Hammerstein, Wiener, HammersteinWiener, WienerHammerstein, GPNARX)
+_FOLDS = 4
+# With an effort of one: the samples in all the folds together, and the most in one.
+_SAMPLES_IN_FOLDS, _SAMPLES_IN_FOLD = 10_000, 20_000
+_STRETCHES = 5
+_LEAST_EFFORT = {GPNARX: 0.25, HammersteinWiener: 0.5, WienerHammerstein: 0.5}
+
+
+def identify(
+    data: Records,
+    *,
+    seed: int | None = None,
+    effort: float = 1.0,
+    executor: "Executor | None" = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Ranking:
+    """Tries the linear baseline, NARX, the block models and GP-NARX, and ranks them on held-out blocks of `data`.
+
+    The ranking's `best` is the winner fitted again to everything. Its scores are all from the held-out blocks.
+
+    Args:
+        data: An evenly sampled record, or a list of them.
+        seed: One seed gives one result, on any threads or executor.
+        effort: The budget of work. One is up to about a minute on two cores, before the winner's last fit. More
+            holds out more blocks of a long record, and less holds out fewer and then leaves slow families out.
+        executor: A `concurrent.futures.Executor` to hand each fit to.
+        threads: For each fit. Left out, every core, or one under an executor.
+        progress: Whether to show a bar. Left out, one appears on a terminal when the work is long.
+
+    Raises:
+        Interrupted: On Ctrl-C. Its `best` ranks the families that were finished, without the last fit.
+    """
+    records, effort = measured_records(data), positive_number(effort, "effort")
+    training = Training.of(records)
+    _ = training.variances
+    sample = _excerpt(records, max(int(effort * _SAMPLES_IN_FOLD), 2000))
+    count = min(max(int(effort * _SAMPLES_IN_FOLDS) // sum(map(len, sample)), 1), _FOLDS)
+    folds = [Fold.of(sample, fold, _FOLDS) for fold in sorted([3, 1, 2, 0][:count])]
+    families = _families(training, effort)
+    with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
+        ranking = held_out_ranking(families, folds, control, executor, threads)
+        control.delivered(ranking)
+        best = ranking[0]
+        control.progress.show(f"Fitting {best.name} to everything")
+        try:
+            (model,) = results(Recipe.fitted, [(families[best.name], records, control.seed)], None, threads)
+            best = best._replace(model=model, size=size_of(model))
+        except FreerunError as error:
+            best = best._replace(
+                note=f"It is the fit without the last block, since the whole could not be fitted. {error}"
+            )
+        except KeyboardInterrupt:
+            raise Interrupted(ranking) from None
+    return Ranking((best, *ranking.entries[1:]), ranking.verdict)
+
+
+def _families(training: Training, effort: float) -> dict[str, Recipe]:
+    is_single = len(training.inputs) == len(training.outputs) == 1
+    kinds = (kind for kind in BLACK_BOXES if effort >= _LEAST_EFFORT.get(kind, 0))
+    found = {kind.__name__: Recipe(kind()) for kind in kinds if is_single or not issubclass(kind, BlockModel)}
+    # On a short record a free-run fit can follow a drift, which least squares one step ahead ignores.
+    return found | {
+        f"{kind.__name__} by one-step error": Recipe(kind(), {"criterion": "one_step"}) for kind in (Linear, NARX)
+    }
+
+
+def _excerpt(records: list[Data], samples: int) -> list[Data]:
+    """A few stretches that are spread through the records, if those are longer than that."""
+    if (total := sum(map(len, records))) <= 1.2 * samples:
+        return records
+    length = samples // _STRETCHES
+    stretches = [record[first : first + length] for record in records for first in range(0, len(record), length)]
+    count = max(len(stretches) * samples // total, _STRETCHES)
+    return [stretches[(2 * place + 1) * len(stretches) // (2 * count)] for place in range(count)]

@@ -1,0 +1,177 @@
+"""Ranking models by free-run error, with the simpler first where the gap is within noise."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _html
+from .._arrays import Array
+from .._data import Records, as_records
+from .._errors import FreerunError
+from .._gp import GPNARX
+from .._greybox import GreyBox
+from .._model import Model, by_name
+from .._narx import Linear
+from .._score import Score, score_of
+from .._text import aligned
+from .._training.experiment import Experiment
+
+_STRETCHES = 16
+# As shares of the least squared error: a gap that never counts, and one that always does, however it is spread.
+_NEVER, _ALWAYS = 0.02, 0.25
+_ROUNDING = 1e-10
+"""An NMSE this small is as good as zero."""
+
+
+class Entry(NamedTuple):
+    name: str
+    model: Any
+    """None if it could not be fitted."""
+    score: Score | None
+    size: int
+    """How many values it holds."""
+    note: str = ""
+
+
+class Contender(NamedTuple):
+    name: str
+    model: Model
+    run: Array
+    """Beside the measurements that it is ranked on."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking:
+    """The models with their scores, best first. It can be indexed by place or by name."""
+
+    entries: tuple[Entry, ...]
+    verdict: str
+
+    @property
+    def best(self) -> Any:
+        return self.entries[0].model
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self.entries)
+
+    def __getitem__(self, which: int | str) -> Entry:
+        return {entry.name: entry for entry in self}[which] if isinstance(which, str) else self.entries[which]
+
+    def rows(self) -> list[tuple[str, ...]]:
+        """A table, with its header first."""
+        rows: list[tuple[str, ...]] = [("Model", "RMSE", "NMSE, %", "Size", "Note")]
+        for name, _, score, size, note in self:
+            rows.append(
+                (name, *((f"{score.rmse:.4g}", f"{score.nmse:.4g}", f"{size:,}") if score else ("", "", "")), note)
+            )
+        return rows
+
+    def __str__(self) -> str:
+        return "\n".join([self.verdict, "", *aligned(self.rows())])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return _html.panel(self.verdict, _html.table(self.rows()))
+
+
+def compare(models: Mapping[str, Any] | Sequence[Any], data: Records, *, warmup: int | None = None) -> Ranking:
+    """Ranks fitted models by their free runs on `data`, which should be new to them all.
+
+    Args:
+        models: By name, or as a list.
+        data: A record, or a list of them.
+        warmup: The same for every model. Left out, it is the longest that any of them would take by itself.
+    """
+    named, records = by_name(models), as_records(data)
+    for name, model in named.items():
+        if not isinstance(model, Model):
+            raise FreerunError(f"{name!r} must be a fitted model, not {model!r}.")
+    runs, measured = {name: list[Array]() for name in named}, []
+    for record in records:
+        if record._outputs is None:
+            raise FreerunError("There is no measured output to compare on. Give the Data a y.")
+        columns = {name: model._output_ports.columns(record._outputs) for name, model in named.items()}
+        if len({frozenset(own) for own in columns.values()}) > 1:
+            raise FreerunError(
+                f"The models give different outputs: { {n: list(m.outputs) for n, m in named.items()} }."
+            )
+        first, own = next(iter(named)), {name: model._free_run(record, warmup, None) for name, model in named.items()}
+        window = max(run.warmup for run in own.values())
+        for name, model in named.items():
+            run = own[name] if own[name].warmup == window else model._free_run(record, window, None)
+            runs[name].append(run.outputs[window:, [columns[name].index(column) for column in columns[first]]])
+        measured.append(Experiment.of(record, named[first]._input_ports, named[first]._output_ports).measured[window:])  # type: ignore[index]
+    contenders = [Contender(name, model, np.concatenate(runs[name])) for name, model in named.items()]
+    return ranked(contenders, np.concatenate(measured))
+
+
+def ranked(contenders: Sequence[Contender], measured: Array) -> Ranking:
+    outputs = contenders[0].model.outputs
+    entries = [Entry(name, model, score_of(run, measured, outputs), size_of(model)) for name, model, run in contenders]
+    entries = [
+        entry if np.isfinite(own.run).all() else entry._replace(note="Its free run diverged.")
+        for entry, own in zip(entries, contenders, strict=True)
+    ]
+    errors = {name: _by_stretch(run, measured) for name, _, run in contenders}
+    entries.sort(key=lambda entry: (_nmse(entry), entry.size))
+    least = entries[0]
+    close = [entry for entry in entries if entry is least or _is_within_noise(errors[entry.name], errors[least.name])]
+    best = min(close, key=lambda entry: (not isinstance(entry.model, Linear), entry.size))
+    others = [entry for entry in entries if entry is not best]
+    if best is not least:
+        best = best._replace(note=f"Simpler than {least.name}, and within noise of it.")
+    ranking = Ranking((best, *others), "")
+    return replace(ranking, verdict=_verdict(ranking))
+
+
+def size_of(model: Any) -> int:
+    if isinstance(model, GreyBox):
+        return size_of(model.white) + sum(size_of(each.black) for each in model._corrections)
+    if isinstance(model, GPNARX):
+        return sum(len(own.weights) for member in model._fits for own in member.posteriors)
+    return len(getattr(model, "free", model.params))
+
+
+def _nmse(entry: Entry) -> float:
+    return entry.score.nmse if entry.score else math.inf
+
+
+def _by_stretch(run: Array, measured: Array) -> Array:
+    """Each one's part of the NMSE. They are long enough to be about independent."""
+    rows = np.isfinite(measured).any(axis=1)
+    with np.errstate(all="ignore"):
+        scales = np.sum(
+            (measured - np.nansum(measured, axis=0) / np.isfinite(measured).sum(axis=0)) ** 2,
+            axis=0,
+            where=np.isfinite(measured),
+        )
+        squares = np.mean(np.where(np.isfinite(measured), (run - measured) ** 2 / scales, 0), axis=1)[rows]
+        return 100 * np.array([part.sum() for part in np.array_split(squares, _STRETCHES)])
+
+
+def _is_within_noise(errors: Array, least: Array) -> bool:
+    if not np.isfinite(errors).all():
+        return False
+    noise = (errors - least).std(ddof=1) * _STRETCHES**0.5
+    return bool((errors - least).sum() <= np.clip(noise, _NEVER * least.sum(), _ALWAYS * least.sum()) + _ROUNDING)
+
+
+def _verdict(ranking: Ranking) -> str:
+    best, error = ranking[0], _nmse(ranking[0])
+    if error == math.inf and best.note:
+        return "Every model's free run diverged."
+    if not error < 100:
+        return f"Nothing beats the mean: the best, {best.name}, has an NMSE of {error:.3g} %. Do not rely on it."
+    rivals = [entry for entry in ranking if isinstance(entry.model, Linear)]
+    weak = " That leaves much of the output unexplained." * (error > 25)
+    if isinstance(best.model, Linear) and len(rivals) < len(ranking):
+        return f"Nothing clearly beats the linear model, whose NMSE is {error:.3g} %.{weak}"
+    against = f", against {_nmse(rivals[0]):.3g} % for the linear model" if rivals and rivals[0] is not best else ""
+    return f"{best.name} simulates best, with an NMSE of {error:.3g} %{against}.{weak}"
