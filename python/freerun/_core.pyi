@@ -166,6 +166,8 @@ class Search:
     @staticmethod
     def from_bytes(stored: bytes) -> Search: ...
     def to_bytes(self) -> bytes: ...
+    def split(self) -> list[Search]:
+        """Moves each run into a search of its own."""
     def advance(self, objective: Problem | Callable[[Array], Array], seconds: float) -> bool:
         """Goes on for about that long, and says whether there is more to do."""
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from .filters import MOST_BEND, Filter
 from .fitted import Fitted
 from .form import Form
 from .readback import ProcessNoise, StaticBlock, linear_block
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 class BlockModel(Framed):
@@ -92,6 +95,7 @@ class BlockModel(Framed):
         loss: Literal["squares", "huber"] = "squares",
         weights: Any = None,
         runs: int = 1,
+        executor: "Executor | None" = None,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Self:
@@ -108,7 +112,8 @@ class BlockModel(Framed):
             loss: "huber" counts large errors by their size, not their square, which resists wild samples.
             weights: What each sample's squared error counts for. For a list of records, a list of those.
             runs: How many independent runs `method` makes. The best gives the model, and `search.runs` has each.
-            threads: How many to use. Left out, every core.
+            executor: A `concurrent.futures.Executor` to hand each of those runs to, for the same result.
+            threads: How many to use. Left out, every core, and one for each run under an executor.
             progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
 
         Raises:
@@ -116,9 +121,9 @@ class BlockModel(Framed):
         """
         if loss not in ("squares", "huber"):
             raise unknown_name("loss", loss, ["squares", "huber"])
-        if method is None and (ranges is not None or runs != 1):
-            raise FreerunError("ranges and runs are for a named method, such as method=fr.optimizers.SADE().")
-        with Control(Options(method, seed, runs, None, None, None, progress), tuple) as control:
+        if method is None and (ranges is not None or runs != 1 or executor is not None):
+            raise FreerunError("executor, ranges and runs are for a named method, such as method=fr.optimizers.SADE().")
+        with Control(Options(method, seed, runs, None, None, None, progress, executor), tuple) as control:
             request = workflow.Request(self._form, data, weights, polish, ranges, loss, as_threads(threads))
             found, search = workflow.fit(request, control)
         model = self._with(found) if found else None

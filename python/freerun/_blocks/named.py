@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from .._arrays import Array
 from .._errors import FreerunError, unknown_name
 from .._param import Param, as_value
-from .._search import Control, Objective, Result, evolve
+from .._search import Control, Objective, Portable, Result, each_run, evolve
 from .._whitebox import Discrete
+from .._whitebox.portable import portable_objective
 from .._whitebox.task import Task
 from ..optimizers import Optimizer
 from .bench import HELD, Trial
@@ -55,7 +57,7 @@ def in_lattices(method: Optimizer, fitting: Fitting) -> tuple[list[Trial], Resul
         trials = (chain.with_values(trial.chain.values) for trial in dealer.at_random(size, chain.delay))
         return np.clip([bench.point(Trial(own)) for own in trials], lower, upper)
 
-    result = _runs(method, Objective(bench.problem(chain), lower, upper, lower), first, control)
+    result = _runs(method, portable_objective(bench.task(chain), bench.setup, lower, upper, lower), first, control)
     ends = sorted((bench.trial(chain, run.x, run.cost) for run in result.runs), key=lambda trial: trial.cost)
     return ends, result.mapped(lambda points: bench.task(chain).unknowns_at(points)[:, : len(chain.values)])
 
@@ -128,19 +130,22 @@ def in_coefficients(method: Optimizer, fitting: Fitting, given: Any) -> tuple[li
             rows.append(_coefficients(dealer.chain(filters, chain.delay).chain, chain, fitting))
         return np.clip((np.array(rows) - lows) / (highs - lows), 0, 1)
 
-    objective = Objective(task.problem(HELD), np.zeros(len(kinds)), np.ones(len(kinds)), lows)
+    objective = portable_objective(task, HELD, np.zeros(len(kinds)), np.ones(len(kinds)), lows)
     result = _runs(method, objective, first, control).mapped(task.unknowns_at)
     ends = (chain.with_values([*run.x.tolist(), 0.0]) for run in sorted(result.runs, key=lambda run: run.cost))
     return [replace(end, blocks=tuple(map(_as_lattice, end.blocks))) for end in ends], result
 
 
-def _runs(method: Optimizer, objective: Objective, first: Callable[[int], Array], control: Control) -> Result:
+def _runs(method: Optimizer, objective: Portable[Objective], first: Callable[[int], Array], control: Control) -> Result:
     """`first` makes each run's first population. A random one would waste most of it on signals of the wrong size."""
-    runs, size = list[Result](), method.population or method._usual_population(len(objective.lower))
-    while len(runs) < control.options.runs and not (runs and control.halt):
-        seed = int(control.random(1 + len(runs)).integers(2**63))
-        runs += evolve(objective._replace(guesses=first(size)), method, control, seed, 1, control.budget)
-    return Result.of_runs(runs)
+    size = method.population or method._usual_population(len(objective.here.lower))
+    starts = ((int(control.random(1 + run).integers(2**63)), first(size)) for run in range(control.options.runs))
+    return Result.of_runs([*each_run(partial(_run, method), objective, starts, control)])
+
+
+def _run(method: Optimizer, objective: Objective, control: Control, start: tuple[int, Array]) -> Result:
+    seed, population = start
+    return evolve(objective._replace(guesses=population), method, control, seed, 1, control.budget)[0]
 
 
 def _coefficients(scaled: Chain, like: Chain, fitting: Fitting) -> list[float]:

@@ -1,7 +1,9 @@
 """Running an excitation study."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +12,13 @@ from .._data import Data
 from .._data.signals import as_floats
 from .._errors import FreerunError, finite_number, unknown_name, whole_number
 from .._model import Model
+from .._search.executors import results
 from .._spectrum import Band, lines_within
 from .noise import Noise
 from .result import ExcitationStudy, Trial
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 def excitation_study(
@@ -29,6 +35,8 @@ def excitation_study(
     seed: int | None = None,
     linear_options: Mapping[str, Any] | None = None,
     nonlinear_options: Mapping[str, Any] | None = None,
+    executor: "Executor | None" = None,
+    threads: int | None = None,
 ) -> ExcitationStudy:
     """Finds how hard, and with what, a system must be driven for its nonlinearity to show through the noise.
 
@@ -48,6 +56,8 @@ def excitation_study(
         runs: How often to fit each model to each record, with other seeds. The best fit is the one judged.
         seed: One seed gives one study. Left out, one is drawn and reported.
         linear_options, nonlinear_options: Further arguments for that model's `fit`, such as `method`.
+        executor: A `concurrent.futures.Executor` to hand each fit to, for the same study.
+        threads: For each fit. Left out, every core, or one under an executor.
 
     >>> import freerun as fr
     >>> ranges = {"a": (0.1, 10), "b": (0, 10)}
@@ -73,39 +83,61 @@ def excitation_study(
         raise FreerunError(f"noise has {len(noise_rms)} values for the outputs {list(outputs)}. Give one, or one each.")
     _check_signals(signals, noise_band)
     levels_of = _levels_of(signals, levels)
-    contenders = [(linear, _options(linear_options, "linear")), (nonlinear, _options(nonlinear_options, "nonlinear"))]
-
-    def trial(name: str, level: float, random: np.random.Generator) -> Trial:
-        signal = signals[name]
-        inputs = _as_columns(signal.u)
-        u = _named(inputs * (level / np.sqrt(np.mean(inputs**2))), signal.inputs)
-        clock = {"t": signal.t} if signal.dt is None and signal._clock.is_stated else {"dt": signal.dt}
-        settings: dict[str, Any] = {"hold": signal.hold, "periodic": signal.periodic, **clock}
-        clean = _as_columns(system.simulate(Data(u, **settings)))
-        if not np.isfinite(clean).all():
-            raise FreerunError(f"The system diverges under {name!r} at a level of {level:g}. Leave that level out.")
-        sensor = Noise(np.broadcast_to(noise_rms, len(outputs)), noise_band, signal.dt or 1.0)
-        data = Data(u, _named(clean + sensor.draw(len(clean), random), outputs), **settings)
-
-        (linear_fits, linear_nmse), (nonlinear_fits, nonlinear_nmse) = (
-            _ranked_fits(model, data, random.integers(2**32, size=runs).tolist(), options)
-            for model, options in contenders
-        )
-        chance = sensor.chance_of_winning(*(_errors(fits[0], data, clean) for fits in (nonlinear_fits, linear_fits)))
-        floor = float(np.mean(100 * sensor.rms**2 / _as_columns(data.y).var(axis=0)))
-        return Trial(name, level, data, linear_fits, nonlinear_fits, linear_nmse, nonlinear_nmse, floor, chance)
+    contenders = [
+        (linear, _options(linear_options, "linear", executor)),
+        (nonlinear, _options(nonlinear_options, "nonlinear", executor)),
+    ]
 
     plan = [(name, level) for name in signals for level in levels_of[name]]
-    trials = [trial(name, level, np.random.default_rng([seed, index])) for index, (name, level) in enumerate(plan)]
+    experiments, tasks = [], []
+    for index, (name, level) in enumerate(plan):
+        random = np.random.default_rng([seed, index])
+        sensor = Noise(np.broadcast_to(noise_rms, len(outputs)), noise_band, signals[name].dt or 1.0)
+        experiments.append(experiment := _simulated(system, signals[name], name, level, sensor, random))
+        for model, options in contenders:
+            tasks += [(model, experiment.data, own, options) for own in random.integers(2**32, size=runs).tolist()]
+    with closing(results(_scored_fit, tasks, executor, threads)) as fits:
+        trials = [_judged(own, [*islice(fits, runs)], [*islice(fits, runs)]) for own in experiments]
     return ExcitationStudy(tuple(trials), dict(getattr(system, "params", {})), float(confidence), seed)
 
 
-def _ranked_fits(
-    model: Any, data: Data, seeds: list[int], options: Mapping[str, Any]
-) -> tuple[tuple[Any, ...], tuple[float, ...]]:
-    fits = [model.fit(data, seed=seed, **options) for seed in seeds]
-    scores = [fit.score(data, warmup=0).nmse for fit in fits]
-    return tuple(fits[index] for index in np.argsort(scores)), tuple(sorted(scores))
+class _Experiment(NamedTuple):
+    signal: str
+    level: float
+    data: Data
+    clean: Array
+    sensor: Noise
+
+
+def _simulated(
+    system: Model, signal: Data, name: str, level: float, sensor: Noise, random: np.random.Generator
+) -> _Experiment:
+    inputs = _as_columns(signal.u)
+    u = _named(inputs * (level / np.sqrt(np.mean(inputs**2))), signal.inputs)
+    clock = {"t": signal.t} if signal.dt is None and signal._clock.is_stated else {"dt": signal.dt}
+    settings: dict[str, Any] = {"hold": signal.hold, "periodic": signal.periodic, **clock}
+    clean = _as_columns(system.simulate(Data(u, **settings)))
+    if not np.isfinite(clean).all():
+        raise FreerunError(f"The system diverges under {name!r} at a level of {level:g}. Leave that level out.")
+    data = Data(u, _named(clean + sensor.draw(len(clean), random), system._output_ports.names), **settings)
+    return _Experiment(name, level, data, clean, sensor)
+
+
+def _scored_fit(
+    model: Any, data: Data, seed: int, options: Mapping[str, Any], threads: int | None
+) -> tuple[Any, float]:
+    fitted = model.fit(data, seed=seed, **{"threads": threads, **options})
+    return fitted, fitted.score(data, warmup=0).nmse
+
+
+def _judged(experiment: _Experiment, linear: list[tuple[Any, float]], nonlinear: list[tuple[Any, float]]) -> Trial:
+    name, level, data, clean, sensor = experiment
+    (linear_fits, linear_nmse), (nonlinear_fits, nonlinear_nmse) = (
+        zip(*sorted(scored, key=lambda pair: pair[1]), strict=True) for scored in (linear, nonlinear)
+    )
+    chance = sensor.chance_of_winning(*(_errors(fits[0], data, clean) for fits in (nonlinear_fits, linear_fits)))
+    floor = float(np.mean(100 * sensor.rms**2 / _as_columns(data.y).var(axis=0)))
+    return Trial(name, level, data, linear_fits, nonlinear_fits, linear_nmse, nonlinear_nmse, floor, chance)
 
 
 def _errors(fit: Model, data: Data, clean: Array) -> Array:
@@ -138,10 +170,15 @@ def _levels_of(signals: Mapping[str, Data], levels: Any) -> dict[str, list[float
     return {name: np.unique(_positive_numbers(each.get(name, []), f"levels for {name!r}")).tolist() for name in signals}
 
 
-def _options(options: Mapping[str, Any] | None, kind: str) -> Mapping[str, Any]:
+def _options(options: Mapping[str, Any] | None, kind: str, executor: "Executor | None") -> Mapping[str, Any]:
     if not isinstance(options, Mapping | None) or "seed" in (options or {}):
         raise FreerunError(f"{kind}_options must be a dict of arguments for fit, other than seed, not {options!r}.")
-    return options or {}
+    if executor is None:
+        return options or {}
+    for name in ("executor", "checkpoint"):
+        if (options or {}).get(name) is not None:
+            raise FreerunError(f"The {name} in {kind}_options cannot be combined with the study's executor.")
+    return {"progress": False, **(options or {})}
 
 
 def _positive_numbers(given: Any, what: str) -> Array:

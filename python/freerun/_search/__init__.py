@@ -1,7 +1,8 @@
 """Searching for a minimum. Nothing here knows of models.
 
 A `Control` accompanies one call of `fit` or `minimize`, and holds its budget, progress bar and checkpoint.
-`evolve` runs an optimiser under it, and `Minima` tells when independent attempts agree.
+`evolve` runs an optimiser under it, and `Minima` tells when independent attempts agree. `each_run` makes a
+search's independent runs, here or through an executor.
 """
 
 from .control import Control, Halted, Options
@@ -9,5 +10,19 @@ from .evolution import Objective, evolve, reported
 from .minima import Minima
 from .minimize import minimize
 from .result import History, Result
+from .runs import Portable, each_run
 
-__all__ = ["Control", "Halted", "History", "Minima", "Objective", "Options", "Result", "evolve", "minimize", "reported"]
+__all__ = [
+    "Control",
+    "Halted",
+    "History",
+    "Minima",
+    "Objective",
+    "Options",
+    "Portable",
+    "Result",
+    "each_run",
+    "evolve",
+    "minimize",
+    "reported",
+]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,11 @@ from .._errors import FreerunError, Interrupted, finite_number, whole_number
 from .._files import PathLike
 from ..optimizers import Optimizer
 from .checkpoint import Checkpoint, Entry
+from .executors import check_executor
 from .progress import Progress
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _MOST_RUNS = 100_000
 
@@ -38,6 +42,7 @@ class Options:
     time_limit: float | None
     checkpoint: PathLike | None
     progress: bool | None
+    executor: "Executor | None" = None
 
     def __post_init__(self) -> None:
         if not (self.method is None or hasattr(type(self.method), "_kind")):
@@ -49,6 +54,15 @@ class Options:
             whole_number(self.max_evaluations, "max_evaluations", 6 * self.runs, 10**18)
         if self.time_limit is not None and finite_number(self.time_limit, "time_limit") <= 0:
             raise FreerunError(f"time_limit must be a positive number of seconds, not {self.time_limit!r}.")
+        check_executor(self.executor)
+        if self.executor is not None and self.checkpoint is not None:
+            raise FreerunError(
+                "checkpoint cannot be combined with executor, whose workers share no file. Leave one out."
+            )
+        if self.executor is not None and self.time_limit is not None:
+            raise FreerunError(
+                "time_limit cannot be combined with executor, whose workers share no clock. Use max_evaluations."
+            )
 
 
 class Control:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from .._errors import FreerunError
 from ..optimizers import Optimizer
 from .control import Control, Halted
 from .result import History, Result
+from .runs import Portable, each_run
 
 # The extension hands control back this often, for the progress bar and the checkpoint.
 _SECONDS_IN_SLICE = 0.1
@@ -52,7 +54,24 @@ def evolve(
     search = (
         _resumed(stored[0], objective, control) if stored else _started(objective, method, seed, runs, budget, stopping)
     )
+    return _driven(search, objective, method, control, step)
 
+
+def reported(objective: Portable[Objective], method: Optimizer, control: Control) -> Result:
+    """The search that a user asks for by naming a method."""
+    plan = control.seed, int(control.options.runs), control.budget
+    if control.options.executor is None:
+        # Runs that move in step fill the vector lanes together.
+        return Result.of_runs(evolve(objective.here, method, control, *plan))
+    states = (search.to_bytes() for search in _started(objective.here, method, *plan, {}).split())
+    return Result.of_runs([*each_run(partial(_continued, method), objective, states, control)])
+
+
+def _continued(method: Optimizer, objective: Objective, control: Control, state: bytes) -> Result:
+    return _driven(_core.Search.from_bytes(state), objective, method, control, control.next_step()[0])[0]
+
+
+def _driven(search: _core.Search, objective: Objective, method: Optimizer, control: Control, step: int) -> list[Result]:
     def state() -> tuple[Array]:
         return (np.frombuffer(search.to_bytes(), np.uint8),)
 
@@ -68,11 +87,6 @@ def evolve(
         control.keep(step, state)
     control.progress.show(type(method).__name__, *search.progress)
     return [_result(run, type(method).__name__, control) for run in search.runs()]
-
-
-def reported(objective: Objective, method: Optimizer, control: Control) -> Result:
-    """The search that a user asks for by naming a method."""
-    return Result.of_runs(evolve(objective, method, control, control.seed, int(control.options.runs), control.budget))
 
 
 def _started(

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from .control import Control, Halted, Options
 from .evolution import MOST_DIMENSIONS, Objective, reported
 from .restarts import search_by_restarts
 from .result import Result
+from .runs import Portable, each_run
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 def minimize(
@@ -29,6 +34,7 @@ def minimize(
     max_evaluations: int | None = None,
     time_limit: float | None = None,
     checkpoint: PathLike | None = None,
+    executor: "Executor | None" = None,
     progress: bool | None = None,
 ) -> Result:
     """Finds the least value of a function within a box.
@@ -44,6 +50,8 @@ def minimize(
         max_evaluations: The most to use, shared equally among the runs.
         time_limit: Seconds after which to stop with the best so far. The result then depends on the machine.
         checkpoint: A file to keep the search's progress in. The same call later resumes from it.
+        executor: A `concurrent.futures.Executor` to hand each run to, for the same result. It cannot be combined
+            with `time_limit` or `checkpoint`.
         progress: Whether to show a bar. Left out, one appears on a terminal when the search is long.
 
     Raises:
@@ -54,23 +62,25 @@ def minimize(
     array([ 1., -2.])
     """
     box = _Box(bounds)
-    options = Options(method, seed, runs, max_evaluations, time_limit, checkpoint, progress)
+    options = Options(method, seed, runs, max_evaluations, time_limit, checkpoint, progress, executor)
     with Control(options, lambda: [repr(box.ranges).encode()]) as control:
         function = _Function(cost, vectorized, box, control)
-        objective = Objective(function, box.lower, box.upper, box.guesses)
+        objective = Portable(box.objective(function), partial(_objective_on_worker, cost, vectorized, box))
         if method:
             result = reported(objective, method, control)
         else:
-            results = [search_by_restarts(objective, control, 0)]
-            while len(results) < runs and not control.halt:
-                results.append(search_by_restarts(objective, control, len(results)))
-            result = Result.of_runs(results)
+            result = Result.of_runs([*each_run(search_by_restarts, objective, range(runs), control)])
     result = function.with_unfinished_batch(result).mapped(box.values)
     if control.is_interrupted:
         raise Interrupted(result if result.cost < math.inf else None)
     if result.cost == math.inf:
-        raise FreerunError(f"All {result.evaluations:,} evaluations failed. The first: {function.first_answer}.")
+        cause = f"The first: {function.first_answer}" if function.first_answer else "Each gave NaN or infinity"
+        raise FreerunError(f"All {result.evaluations:,} evaluations failed. {cause}.")
     return result
+
+
+def _objective_on_worker(cost: Callable[[Array], Any], is_vectorized: bool, box: "_Box", _: int | None) -> Objective:
+    return box.objective(_Function(cost, is_vectorized, box, None))
 
 
 class _Box:
@@ -98,6 +108,9 @@ class _Box:
         middle = self.lower / 2 + self.upper / 2
         self.guesses = np.where(np.isnan(guess), middle, guess)[None][: int(not np.isnan(guess).all())]
 
+    def objective(self, function: "_Function") -> Objective:
+        return Objective(function, self.lower, self.upper, self.guesses)
+
     def _coordinates(self, values: Array) -> Array:
         coordinates = values.copy()
         coordinates[self._is_log] = self._signs * np.log(self._signs * values[self._is_log])
@@ -114,11 +127,11 @@ class _Box:
 class _Function:
     """The user's cost, on a batch of points."""
 
-    def __init__(self, cost: Callable[[Array], Any], is_vectorized: bool, box: _Box, control: Control) -> None:
+    def __init__(self, cost: Callable[[Array], Any], is_vectorized: bool, box: _Box, control: Control | None) -> None:
         if not callable(cost):
             raise FreerunError(f"cost must be a function, not {cost!r}.")
         self._cost, self._is_vectorized, self._box = cost, is_vectorized, box
-        self._control = control
+        self._timer = control if control and control.options.time_limit is not None else None
         self._batch: tuple[Array, list[Any]] = np.empty(0), []
         """The points in hand, and their costs so far."""
         self.first_answer = ""
@@ -140,10 +153,9 @@ class _Function:
     def _one_by_one(self, points: Array, values: Array) -> list[Any]:
         answers: list[Any] = []
         self._batch = points.copy(), answers
-        is_timed = self._control.options.time_limit is not None
         for point in values:
             # A slow cost could take a whole generation far past the limit.
-            if is_timed and answers and self._control.halt:
+            if self._timer and answers and self._timer.halt:
                 raise Halted("time")
             answers.append(self._cost(point))
         self._batch = points, []

@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
 from .._errors import FreerunError, warn
 from .._score import score_of
-from .._search import Control, Halted, Minima, Result
+from .._search import Control, Result
 from .._search.evolution import MOST_DIMENSIONS
 from .._training.experiment import Experiment
 from .._training.report import Report, ranges_of
 from .._training.robust import huber_thresholds, medians, wild_samples
 from . import chaos, diagnosis, tracking
-from .default_search import DefaultSearch
+from .default_runs import search_by_default
 from .engine import Setup
 from .named_search import search_with
 from .polish import Estimate
@@ -31,10 +30,6 @@ class Outcome(NamedTuple):
     result: Result
 
 
-class _Untrackable(Exception):
-    """No free run can follow the records. The argument is the one-step fit."""
-
-
 def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -> tuple[Outcome, Report | None]:
     """There is no report after Ctrl-C, and the estimate's cost is infinite if nothing had been found by then."""
     check_there_is_something_to_learn(task)
@@ -44,36 +39,11 @@ def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -
         setup = replace(setup, huber=huber_thresholds(0.2 * (task.measured - medians(task.measured)), task.variances))
     task = tracking.one_step_task(task) if criterion == "one_step" else task
 
-    def advice(ledger: Minima) -> Array:
-        """A filter smooths the cost, so its estimate is a good start even where a free run can be fitted."""
-        filtered = tracking.one_step_task(task)
-        estimate, result = DefaultSearch(filtered, setup, open_holds, control, 0, ledger.evaluations).run(attempts=3)
-        ledger.evaluations = result.evaluations
-        if result.status in ("time", "interrupted"):
-            raise Halted(result.status)
-        point = tracking.without_gain(estimate.point, filtered)
-        if chaos.explains_everything(filtered, estimate) and chaos.defies_free_runs(
-            task, point, estimate.accurate_setup
-        ):
-            raise _Untrackable(Outcome(filtered, estimate, result))
-        return point
-
     if method := control.options.method:
         outcome = Outcome(task, *search_with(method, task, setup, open_holds, control, polish))
     else:
         may_filter = criterion == "auto" and 0 < len(task.engine.spec.states) <= chaos.MOST_STATES
-        try:
-            runs = [
-                Outcome(task, *DefaultSearch(task, setup, open_holds, control, 0).run(advice if may_filter else None))
-            ]
-        except _Untrackable as untrackable:
-            runs = [untrackable.args[0]]
-        while len(runs) < control.options.runs and not control.halt:
-            runs.append(
-                Outcome(runs[0].task, *DefaultSearch(runs[0].task, setup, open_holds, control, len(runs)).run())
-            )
-        best = min(runs, key=lambda run: run.estimate.cost)
-        outcome = best._replace(result=Result.of_runs([run.result for run in runs]))
+        outcome = Outcome(*search_by_default(task, setup, open_holds, control, may_filter))
     solved = outcome.task
     result = outcome.result.mapped(lambda points: tracking.without_gain(solved.unknowns_at(points), solved))
     return outcome._replace(result=result), None if control.is_interrupted else _report(*outcome, loss)

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -32,6 +32,9 @@ from .specification import DISCRETE, Specification
 from .stepping import accurate_costs, accurate_run
 from .summary import summary
 from .task import Task
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 class StateSpace(Model):
@@ -94,6 +97,7 @@ class StateSpace(Model):
         max_evaluations: int | None = None,
         time_limit: float | None = None,
         checkpoint: PathLike | None = None,
+        executor: "Executor | None" = None,
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Self:
@@ -115,7 +119,9 @@ class StateSpace(Model):
             time_limit: Seconds after which to stop searching. The result then depends on the machine.
                 Under either limit the best so far is then polished, in about half as long again.
             checkpoint: A file to keep the search's progress in. The same call later resumes from it.
-            threads: How many to use. Left out, every core.
+            executor: A `concurrent.futures.Executor` to hand each run to, for the same result. It cannot be
+                combined with `time_limit` or `checkpoint`.
+            threads: How many to use. Left out, every core, and one for each run under an executor.
             progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
 
         Raises:
@@ -125,7 +131,7 @@ class StateSpace(Model):
             raise unknown_name("loss", loss, ["squares", "huber"])
         if criterion not in ("auto", "free_run", "one_step"):
             raise unknown_name("criterion", criterion, ["auto", "free_run", "one_step"])
-        options = Options(method, seed, runs, max_evaluations, time_limit, checkpoint, progress)
+        options = Options(method, seed, runs, max_evaluations, time_limit, checkpoint, progress, executor)
         records = as_records(data)
         inputs = self._input_ports.remembering(record._inputs for record in records)
         outputs = self._output_ports.remembering(record._outputs for record in records)

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._search import Control, Objective, Result, reported
+from .._search import Control, Result, reported
 from ..optimizers import Optimizer
 from .engine import Setup
 from .polish import Estimate, checked, descend, settle
+from .portable import portable_objective
 from .stepping import search_setup
 from .task import Task
 
@@ -20,7 +21,7 @@ def search_with(
     dimensions = len(task.unknowns)
 
     def search(setup: Setup) -> tuple[Estimate, Result]:
-        objective = Objective(task.problem(setup), np.zeros(dimensions), np.ones(dimensions), task.guesses())
+        objective = portable_objective(task, setup, np.zeros(dimensions), np.ones(dimensions), task.guesses())
         result = reported(objective, method, control)
         return Estimate(result.x, result.cost, setup), result
 

@@ -91,6 +91,10 @@ impl Search {
         postcard::to_stdvec(&self.0).map_err(refuse)
     }
 
+    fn split(&mut self) -> Vec<Self> {
+        self.0.split().into_iter().map(Self).collect()
+    }
+
     fn advance(&mut self, py: Python<'_>, objective: &Bound<'_, PyAny>, seconds: f64) -> PyResult<bool> {
         let deadline = Instant::now() + Duration::from_secs_f64(seconds);
         if let Ok(problem) = objective.cast::<Problem>() {

@@ -36,6 +36,14 @@ impl Search {
         &self.runs
     }
 
+    /// Moves each run into a search of its own, where it goes on as it would have beside the others.
+    pub fn split(&mut self) -> Vec<Self> {
+        let Self { method, bounds, stopping, runs } = self;
+        let alone =
+            |run| Self { method: method.clone(), bounds: bounds.clone(), stopping: stopping.clone(), runs: vec![run] };
+        runs.drain(..).map(alone).collect()
+    }
+
     /// The share of its generations or evaluations that the slowest unfinished run has used.
     pub fn progress(&self) -> f64 {
         let running = self.runs.iter().filter(|run| run.status == Status::Running);
