@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 export VIRTUAL_ENV := $(VENV)
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: demo test bench build
+.PHONY: demo test bench build package-check
 
 demo: build
 	$(BIN)/freerun demo
@@ -20,6 +20,10 @@ test: build $(VENV)/has-test
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest freerun._core --mypy-config-file pyproject.toml
 	$(BIN)/pytest
+
+# Installs the last commit in every way that docs/installing.md offers. It compiles more than once.
+package-check: $(BIN)/maturin
+	$(BIN)/python .ci/package_check.py
 
 # Installs the peers. docs/performance.md lists the benchmarks.
 bench: build $(VENV)/has-bench
