@@ -9,6 +9,7 @@ import numpy as np
 
 import freerun as fr
 
+from . import in_print
 from .block_systems import SATURATING, random_system
 from .timing import print_table, spread
 
@@ -60,7 +61,8 @@ def circuits(seeds: int) -> Iterator[list[Any]]:
                 [time.perf_counter() - start, *(1e3 * fitted.score(test, warmup=warmup).rmse for test in tests)]
             )
         seconds, *errors = map(spread, zip(*found, strict=True))
-        yield [name, " / ".join(errors), seconds]
+        best = in_print.WIENER_HAMMERSTEIN_MV if train is old.train else in_print.shown(in_print.PROCESS_NOISE_MV)
+        yield [name, " / ".join(errors), best, seconds]
 
 
 if __name__ == "__main__":
@@ -71,4 +73,4 @@ if __name__ == "__main__":
     print_table(
         ["Noise pole", "Slope by output error", "By likelihood", "Noise level"], bare_curve(3 if is_quick else 8)
     )
-    print_table(["Circuit", "Test RMSE, mV", "Seconds"], circuits(1 if is_quick else 3))
+    print_table(["Circuit", "Test RMSE, mV", "Best in print", "Seconds"], circuits(1 if is_quick else 3))

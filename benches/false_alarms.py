@@ -7,6 +7,8 @@ from scipy.signal import lfilter
 
 import freerun as fr
 
+from .timing import print_table
+
 TRUE = fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]": 1.0, "u[k-2]^2": 0.1})
 LINEAR = fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]": 1.0})
 INPUTS = {
@@ -38,11 +40,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=400)
     repeats = parser.parse_args().repeats
-    for title, model, noises in (("right", TRUE, NOISES), ("linear", LINEAR, ["on the output"])):
-        for noise in noises:
-            for samples in (200, 2000):
-                rates = (f"{own} {failure_rate(model, own, noise, samples, repeats):6.1%}" for own in INPUTS)
-                print(f"{title:6} model, noise {noise:15} {samples:4} samples:", *rates, sep="  ", flush=True)
+    cases = [*(("right", TRUE, noise) for noise in NOISES), ("linear", LINEAR, "on the output")]
+    rows = (
+        [title, noise, samples, *(100 * failure_rate(model, own, noise, samples, repeats) for own in INPUTS)]
+        for title, model, noise in cases
+        for samples in (200, 2000)
+    )
+    print_table(["Model", "Noise", "Samples", *(f"Fails with input {own}, %" for own in INPUTS)], rows)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import numpy as np
 
 import freerun as fr
 
+from . import in_print
 from .grey_systems import PLANTS
 from .timing import print_table, spread
 
@@ -36,7 +37,12 @@ def silverbox() -> Iterator[list[Any]]:
     start = time.perf_counter()
     fitted = fr.GPNARX().fit(train)
     seconds, memory = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    yield [" / ".join(f"{1e3 * fitted.score(test, warmup=50).rmse:.3g}" for test in tests), seconds, memory]
+    yield [
+        " / ".join(f"{1e3 * fitted.score(test, warmup=50).rmse:.3g}" for test in tests),
+        in_print.shown(in_print.SILVERBOX_MV),
+        seconds,
+        memory,
+    ]
 
 
 if __name__ == "__main__":
@@ -44,5 +50,5 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="1 seed, not 2")
     # The defaults were developed on the seed 0.
     seeds = range(10, 11 if parser.parse_args().quick else 12)
-    print_table(["Silverbox test RMSE, mV", "Seconds", "Peak MB"], silverbox())
+    print_table(["Silverbox test RMSE, mV", "Best in print", "Seconds", "Peak MB"], silverbox())
     print_table(["Plant", "White NMSE", "GP-NARX", "Grey", "GP-NARX covers, %", "Grey covers, %"], plants(seeds))

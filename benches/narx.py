@@ -6,6 +6,7 @@ from typing import Any
 
 import freerun as fr
 
+from . import in_print
 from .narx_systems import KNOWN
 from .timing import print_table
 
@@ -26,9 +27,16 @@ def recovery() -> Iterator[list[Any]]:
 def benchmarks() -> Iterator[list[Any]]:
     """The search draws nothing at random, so there is no spread over seeds."""
     tanks, silverbox = fr.datasets.cascaded_tanks(), fr.datasets.silverbox()
-    for name, train, tests, unit, models in [
-        ("Tanks, V", tanks.train, [tanks.test], 1, [fr.Linear(), fr.NARX()]),
-        ("Silverbox, mV", silverbox.train, silverbox.test, 1e3, [fr.Linear(), fr.NARX(10, 10, 3), fr.NARX()]),
+    for name, train, tests, unit, best, models in [
+        ("Tanks, V", tanks.train, [tanks.test], 1, in_print.TANKS_V, [fr.Linear(), fr.NARX()]),
+        (
+            "Silverbox, mV",
+            silverbox.train,
+            silverbox.test,
+            1e3,
+            in_print.shown(in_print.SILVERBOX_MV),
+            [fr.Linear(), fr.NARX(10, 10, 3), fr.NARX()],
+        ),
     ]:
         for model in models:
             start = time.perf_counter()
@@ -37,9 +45,12 @@ def benchmarks() -> Iterator[list[Any]]:
             errors = (
                 " / ".join(f"{unit * fitted.score(test, warmup=n).rmse:.3g}" for test in tests) for n in (50, None)
             )
-            yield [name, str(model).removesuffix(", not yet fitted"), len(fitted.terms), *errors, seconds]
+            yield [name, str(model).removesuffix(", not yet fitted"), len(fitted.terms), *errors, best, seconds]
 
 
 if __name__ == "__main__":
     print_table(["System", "Terms", "Exact, of 10", "Seconds", "With nothing stated", "Seconds"], recovery())
-    print_table(["Record", "Model", "Terms", "Test RMSE, warm-up 50", "Default warm-up", "Seconds"], benchmarks())
+    print_table(
+        ["Record", "Model", "Terms", "Test RMSE, warm-up 50", "Default warm-up", "Best in print", "Seconds"],
+        benchmarks(),
+    )

@@ -17,8 +17,9 @@ def fastest(*works: Callable[[], object], repeats: int = 15) -> list[float]:
 
 
 def spread(values: Sequence[float]) -> str:
-    """The median, and the range in brackets."""
-    return f"{statistics.median(values):.4g} ({min(values):.4g} to {max(values):.4g})"
+    """The median, and any range in brackets."""
+    middle, least, most = (f"{pick(values):.4g}" for pick in (statistics.median, min, max))
+    return middle if least == most else f"{middle} ({least} to {most})"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import freerun as fr
 from freerun.optimizers import JADE
 
-from .. import systems
+from .. import in_print, systems
 from ..figures import save
 from ..timing import print_table, spread
 
@@ -108,10 +108,24 @@ def benchmark(best_by_jade: fr.ODE, seeds: int) -> None:
     # Rebuilt without the fixed step, which suits 15 kHz and not 750 Hz.
     others = [systems.bouc_wen().with_params(**values) for values in (best_by_jade.params, systems.BOUC_WEN_TRUTH)]
     print_table(
-        ["Test RMSE, m", f"Default fit: median (range) over {seeds} seeds", "Table 3's fit", "True values", "Paper"],
-        zip(TESTS, errors, *(official_errors(model, tests) for model in others), ["", 4.75e-5, 1.02e-5], strict=True),
+        [
+            "Test RMSE, m",
+            f"Default fit: median (range) over {seeds} seeds",
+            "Table 3's fit",
+            "True values",
+            "Paper",
+            "Best in print",
+        ],
+        zip(
+            TESTS,
+            errors,
+            *(official_errors(model, tests) for model in others),
+            ["", 4.75e-5, 1.02e-5],
+            [in_print.BOUC_WEN_M[0], *in_print.BOUC_WEN_M],
+            strict=True,
+        ),
     )
-    print(f"\nA default fit took {seconds} s.")
+    print_table(["Seconds for a default fit"], [[seconds]])
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 import freerun as fr
 
+from .. import in_print
 from ..figures import save
 from ..timing import print_table, spread
 
@@ -58,5 +59,8 @@ if __name__ == "__main__":
         rows.append([*(1e3 * fits[-1].score(record, warmup=50).rmse for record in (train, *tests)), seconds])
     print(fits[0])
     names = ["Train, mV", "Multisine, mV", "Arrow, mV", "Arrow without extrapolation, mV", "Seconds to fit"]
-    print_table(["", f"Median (range) over {seeds} seeds"], zip(names, map(spread, np.transpose(rows)), strict=True))
+    print_table(
+        ["", f"Median (range) over {seeds} seeds", "Best in print"],
+        zip(names, map(spread, np.transpose(rows)), ["", *in_print.SILVERBOX_MV, ""], strict=True),
+    )
     save(plot_errors(fits[0], tests), "silverbox")

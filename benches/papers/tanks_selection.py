@@ -15,6 +15,7 @@ import numpy as np
 import freerun as fr
 from freerun.catalog import tanks
 
+from .. import in_print
 from ..timing import print_table, spread
 from .tanks_variants import CHOSEN, variant
 
@@ -77,7 +78,7 @@ def final_scores(train: fr.Data, test: fr.Data, seeds: int) -> Iterator[list[obj
             seconds = time.perf_counter() - start
             scores = [fitted.score(train, warmup=0), fitted.score(test, warmup=WARMUP), fitted.score(test, warmup=0)]
             rows.append([*(score.rmse for score in scores), seconds])
-        yield [make.__name__, *map(spread, np.transpose(rows))]
+        yield [make.__name__, *map(spread, np.transpose(rows)), in_print.TANKS_V]
 
 
 if __name__ == "__main__":
@@ -89,5 +90,12 @@ if __name__ == "__main__":
     if options.only != "scores":
         cross_validate(train)
     if options.only != "choice":
-        header = ["RMSE, V: median (range) over seeds", "Train", f"Test, warm-up {WARMUP}", "Test, none", "Seconds"]
+        header = [
+            "RMSE, V: median (range) over seeds",
+            "Train",
+            f"Test, warm-up {WARMUP}",
+            "Test, none",
+            "Seconds",
+            "Best in print",
+        ]
         print_table(header, final_scores(train, test, options.seeds))

@@ -116,7 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="without the 100,000 samples (5 GB) and MetaMSS")
     is_quick = parser.parse_args().quick
     warnings.simplefilter("ignore")
-    print(f"Peak memory at 100,000 samples: {peak_memory():.0f} MB")
+    print_table(["freerun's peak memory at 100,000 samples, MB"], [[round(peak_memory())]])
     header = [
         "Samples",
         "Lags",
