@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 import freerun as fr
 from freerun._cli import main
+from freerun._cli.records import time_column
 
 RANDOM = np.random.default_rng(0)
 PUMP = np.repeat(RANDOM.uniform(0, 1, 60), 5)
@@ -76,6 +78,7 @@ def test_only_the_columns_are_needed_and_nothing_is_written_over(freerun):
 
 
 def test_json_and_a_limit_on_the_error(freerun):
+    Path("tanks.py").write_text(TANK + "print(model)")
     result = json.loads(freerun(f"{FIT} --model tanks.py --test run.csv --out m.json --json --max-nmse 1e-6", 3).out)
     assert abs(result["params"]["a"] - 1) < 4 * result["stderr"]["a"]
     assert [result["held_out"]["rmse"], result["test"]["rmse"]] == pytest.approx([0.01, 0.01], rel=0.15)
@@ -119,6 +122,65 @@ def test_names_stay_text(freerun, name):
     assert "<script" not in Path("r.html").read_text()
 
 
+def test_the_verdict_is_printed_without_a_report(freerun):
+    write("other.csv", "t,pump,level", TIMES, PUMP, LEVEL[::-1])
+    assert "Do not trust" in freerun(f"{FIT} --model linear --test other.csv --out m.json").out
+    assert json.loads(freerun(f"{FIT} --model linear --out m.json --json").out)["trust"]["grade"] == "good"
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes here")
+def test_a_pipe_or_device_is_not_replaced_by_a_file(freerun):
+    os.mkfifo("pipe")
+    assert "Name a file" in freerun(f"{FIT} --out pipe", 1).err
+    assert Path("pipe").is_fifo()
+
+
+@pytest.mark.parametrize(
+    ("header", "time"),
+    [
+        ("t_out,T,time_constant", None),
+        ("t_out,Time (s)", "Time (s)"),
+        ("time_ms,x", "time_ms"),
+        ("t,time", None),
+        ("Date,Time,x", "Date,Time"),
+    ],
+)
+def test_which_names_are_taken_for_the_time(header, time):
+    assert time_column(header.split(","), []) == time
+
+
+def test_a_date_and_a_time_of_day_are_joined(freerun):
+    stamps = np.datetime64("2024-03-01T23:58:00") + 2 * np.arange(300)
+    rows = (f"{str(stamp).replace('T', ',')},{u},{y}\n" for stamp, u, y in zip(stamps, PUMP, LEVEL, strict=True))
+    Path("run.csv").write_text("Date,Time,pump,level\n" + "".join(rows))
+    assert "Sample time     2" in freerun("fit run.csv --inputs pump --outputs level --model linear --out m.json").out
+    assert freerun("simulate m.json run.csv").out.splitlines()[-1].startswith("598.0,")
+
+
+def test_columns_chosen_by_position_are_not_crossed_in_silence(freerun):
+    write("moved.csv", "level,t,pump", LEVEL, TIMES, PUMP)
+    freerun("fit run.csv --inputs 1 --outputs 2 --time 0 --model linear --out m.json")
+    assert freerun("simulate m.json moved.csv --json") == freerun("simulate m.json run.csv --json")
+    write("other.csv", "t,valve,flow", TIMES, PUMP, LEVEL)
+    assert (
+        "same signals" in freerun("fit run.csv other.csv --inputs 1 --outputs 2 --dt 1 --model linear --out m.json").err
+    )
+
+
+@pytest.mark.parametrize(
+    ("fit", "columns", "note"),
+    [
+        ("--model tanks.py", (1000 * TIMES, PUMP, LEVEL), "in one unit"),
+        ("--model linear", (TIMES, 30 * PUMP, LEVEL), "extrapolates"),
+        ("--model linear", (TIMES, PUMP, np.nan * LEVEL), "not scored"),
+    ],
+)
+def test_simulate_says_what_is_doubtful(freerun, fit, columns, note):
+    write("new.csv", "t,pump,level", *columns)
+    freerun(f"{FIT} {fit} --out m.json")
+    assert note in freerun("simulate m.json new.csv").err
+
+
 def test_a_divergence_has_its_own_code(freerun):
     fr.Discrete(lambda x, u, p: {"y": x.y**2 + u.pump}, {"y": 2.0}, {}, ["pump"]).save("m.json")
     assert "diverged at sample" in freerun("simulate m.json new.csv", 3).err
@@ -132,6 +194,11 @@ def test_a_divergence_has_its_own_code(freerun):
         ("fit run.csv --inputs pomp --outputs level --dt 1", "Did you mean 'pump'"),
         (f"{FIT} --out run.csv", "written over"),
         (f"{FIT} --out no/m.json", "folder is missing"),
+        (f"{FIT} --model tanks.py:model --out tanks.py", "written over"),
+        (f"{FIT} --model m.json --report m.json", "written over"),
+        (f"{FIT} --model leaves.py", "line 1: SystemExit"),
+        ("fit slow.csv --inputs 0 --outputs 1 --model duffing", "Give --dt or --time."),
+        ("simulate m.json gap.csv", "Give --fill 'zoh'"),
         (f"{FIT} --split 70", "between 0 and 1"),
         (f"{FIT} --model dufing", "Did you mean 'duffing'"),
         (f"{FIT} --model broken.py", "line 2: ZeroDivisionError"),
@@ -144,6 +211,8 @@ def test_a_divergence_has_its_own_code(freerun):
 )
 def test_a_mistake_gets_one_line(freerun, line, message):
     Path("broken.py").write_text("\n1 / 0")
+    Path("leaves.py").write_text("raise SystemExit(0)")
+    Path("gap.csv").write_text("t,pump\n0,1\n0.5,\n1,1\n")
     write("slow.csv", "t,pump", 1000 * TIMES, PUMP)
     write("untimed.csv", "pump", PUMP)
     if " m.json" in line:

@@ -91,6 +91,12 @@ def test_a_ranking_is_evidence_only_for_its_own_models(verdict):
     assert verdict(TRUE.with_params(**{"u[k-1]": 1.001}), record(), ranking=ranking)[0] == "unproven"
 
 
+@pytest.mark.parametrize("warmup", [None, 0, 30])
+def test_a_ranking_on_the_training_data_is_no_evidence(verdict, warmup):
+    records = [record(0), record(1)]
+    assert verdict(TRUE, records, ranking=fr.compare([TRUE], records, warmup=warmup))[0] == "unproven"
+
+
 def test_a_ranking_speaks_for_a_further_fit_of_the_same_form(verdict):
     data = lag_record(noise=0.01)
     ranking = fr.compare([lag().fit(data[:300], seed=0)], lag_record(seed=1, noise=0.01))

@@ -6,9 +6,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from .._errors import FreerunError, FreerunWarning
+from .._errors import FreerunError, FreerunWarning, Interrupted
 from .arguments import parser
-from .output import say
+from .output import in_options, say
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
 
@@ -16,13 +16,15 @@ _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     with warnings.catch_warnings(action="default", category=FreerunWarning):
-        warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+        warnings.showwarning = lambda message, *_: say(f"warning: {in_options(message)}")
         try:
             return importlib.import_module(f".{options.command}", __name__).run(options)
         except FreerunError as error:
-            say(str(error))
+            say(in_options(error))
             return _MISTAKE
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as stop:
+            if isinstance(stop, Interrupted) and stop.best is not None:
+                say(f"Interrupted. The best so far:\n{stop.best}")
             return _INTERRUPTED
         except BrokenPipeError:
             # Python would fail again when it flushes at exit.

@@ -78,7 +78,7 @@ def _add_columns(command: ArgumentParser, is_known: bool) -> None:
     columns.add_argument("--inputs", nargs="+", action="extend", metavar="COLUMN")
     columns.add_argument("--outputs", nargs="+", action="extend", metavar="COLUMN", required=not is_known)
     timing = columns.add_mutually_exclusive_group()
-    timing.add_argument("--time", metavar="COLUMN", help="of numbers or dates")
+    timing.add_argument("--time", metavar="COLUMN", help="of numbers or dates; or DATE,CLOCK for two columns")
     timing.add_argument("--dt", type=float, help="the time between samples")
     columns.add_argument("--hold", choices=["zoh", "linear", "smooth"], help="what the inputs do between samples")
     columns.add_argument("--fill", choices=["zoh", "linear"], help="how to fill an input's missing cells")

@@ -3,35 +3,35 @@
 import contextlib
 import copy
 import itertools
+import math
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from .._data import Data
+from .._data.channels import folded
 from .._errors import FreerunError
 from .._narx import Linear
 from .._reading import column_names
-from .._report import report
+from .._report import assessed, page_of
 from .._source import Source
 from .._whitebox import ODE
 from .._workflows import Ranking, cross_validate, identify
-from .models import model_named
+from .models import model_file, model_named
 from .output import UNRELIABLE, check_targets, deliver, deliver_json, say, score_fields
 from .records import columns_of, evenly_sampled, formats_of, read_as, time_column
 
 
 def run(options: Namespace) -> int:
     out, page = (options.out, options.report) if options.out or options.report else _new_names(options.files[0])
-    check_targets(
-        [out, page],
-        [*options.files, *(options.test or ()), options.model if str(options.model).endswith(".py") else None],
-    )
+    paths = [*options.files, *(options.test or ())]
+    check_targets([out, page], [*paths, model_file(options.model or "")])
     if options.split is not None and not 0 < options.split < 1:
         raise FreerunError(f"--split is the share to fit to, between 0 and 1, not {options.split:g}.")
     notes, formats = list[str](), formats_of(options)
     source = _source(options, column_names(options.files[0], **formats), notes)
-    paths = [*options.files, *(options.test or ())]
     records = [read_as(source, path, options, formats) for path in paths]
+    notes += _other_names(records, paths)
     wanted = options.model and model_named(options.model, _divided(records, options)[0])
     if not isinstance(wanted, ODE):
         first = evenly_sampled(records[0], None, Path(paths[0]).name, notes)
@@ -46,36 +46,52 @@ def run(options: Namespace) -> int:
 
     settings = {"seed": options.seed, "threads": options.threads, "progress": not options.quiet and None}
     if wanted:
-        model, ranking = wanted.fit(train, **settings), _beside_the_baseline(wanted, train, settings)
+        model, ranking = wanted.fit(train, **settings), None
     else:
         if not options.quiet:
             say(f"Trying the black-box families on {sum(map(len, train)):,} samples.")
         model = (ranking := identify(train, effort=options.effort, **settings)).best
     model = copy.copy(model)
     model._source = source
+    # Before the checks, so that a failure or a Ctrl-C among those loses no fit.
     if out:
         model.save(out)
-    tested = model.score(test) if test else None
+    ranking = ranking or _beside_the_baseline(wanted, train, settings)
+    assessment = assessed(model, train, test or None, ranking)
     if page:
-        report(model, train, test or None, ranking=ranking, notes=notes, title=Path(options.files[0]).name, path=page)
+        deliver(page_of(assessment, notes, Path(options.files[0]).name), page)
 
+    tested = assessment.checks["test"].free_run if test else None
     held_out = ranking and (ranking[type(wanted).__name__] if wanted else ranking[0]).score
     if options.json:
-        deliver_json(_fields(model, ranking, held_out, tested) | {"notes": notes, "model": out, "report": page})
+        rest = {"trust": assessment.verdict._asdict(), "notes": notes, "model": out, "report": page}
+        deliver_json(_fields(model, ranking, held_out, tested) | rest)
     else:
-        parts = [ranking and f"On held-out blocks: {ranking}", model, tested and f"Test: {tested}"]
-        deliver(
-            "\n\n".join(map(str, [*filter(None, parts), f"Wrote {' and '.join(filter(None, [out, page]))}."])) + "\n"
-        )
-    nmse = (tested or held_out or model.score(train)).nmse
-    return UNRELIABLE if options.max_nmse is not None and not nmse <= options.max_nmse else 0
+        wrote = f"Wrote {' and '.join(filter(None, [out, page]))}."
+        parts = [ranking and f"On held-out blocks: {ranking}", model, tested and f"Test: {tested}", assessment.verdict]
+        deliver("\n\n".join(map(str, [*filter(None, parts), wrote])) + "\n")
+    score = tested or held_out or assessment.checks["training"].free_run
+    is_missed = options.max_nmse is not None and not score.nmse <= options.max_nmse
+    return UNRELIABLE if is_missed or math.isinf(score.rmse) else 0
 
 
 def _source(options: Namespace, header: list[str], notes: list[str]) -> Source:
     inputs, outputs, time = columns_of(options.inputs, header), columns_of(options.outputs, header), options.time
-    if time is None and options.dt is None and (time := time_column(header, inputs + outputs)):
-        notes.append(f"The column {time!r} was taken for the time. --time or --dt says otherwise.")
+    if time is None and options.dt is None:
+        time = time_column(header, inputs + outputs)
+        taken = f"The column {time!r} was taken for the time" if time else "The rows were taken to be evenly spaced"
+        notes.append(f"{taken}. --time or --dt says otherwise.")
     return Source(inputs, outputs, time, options.dt)
+
+
+def _other_names(records: list[Data], paths: list[str]) -> list[str]:
+    """The same positions may hold other signals in another file."""
+    names = [[*record.inputs, *record.outputs] for record in records]
+    return [
+        f"{Path(path).name} has {own} where {Path(paths[0]).name} has {names[0]}. Check that they are the same signals."
+        for path, own in zip(paths, names, strict=True)
+        if {*map(folded, own)} != {*map(folded, names[0])}
+    ]
 
 
 def _divided(records: list[Data], options: Namespace) -> tuple[list[Data], list[Data]]:

@@ -1,5 +1,6 @@
 """What `--model` names."""
 
+import contextlib
 import inspect
 import runpy
 import sys
@@ -14,12 +15,14 @@ from .._model import Model, load
 from .._workflows.identification import BLACK_BOXES
 
 
+def model_file(name: str) -> str | None:
+    path = name.rpartition(":")[0] if ".py:" in name else name
+    return path if path.lower().endswith((".py", ".json")) else None
+
+
 def model_named(name: str, records: list[Data]) -> Any:
-    path, _, variable = name.rpartition(":") if ".py:" in name else (name, "", "")
-    if path.lower().endswith(".py"):
-        return _from_python(path, variable, records)
-    if name.lower().endswith(".json"):
-        return load(name)
+    if path := model_file(name):
+        return _from_python(path, name[len(path) + 1 :], records) if path.lower().endswith(".py") else load(path)
     makers = {kind._family: kind for kind in BLACK_BOXES} | {own: getattr(catalog, own) for own in catalog.__all__}
     for known, maker in makers.items():
         if known.replace("_", "") == name.lower().replace("-", "").replace("_", ""):
@@ -37,11 +40,13 @@ def _from_python(path: str, variable: str, records: list[Data]) -> Model:
         raise FreerunError(f"There is no file {path!r}.")
     sys.path.insert(0, str(Path(path).resolve().parent))
     try:
-        names = runpy.run_path(path)
-        models = [value for value in names.values() if isinstance(value, Model)]
-        found = names.get(variable or "model", models[0] if len(models) == 1 and not variable else None)
-        found = _made(found, records) if inspect.isfunction(found) else found
-    except Exception as error:
+        # What it prints is no part of the result.
+        with contextlib.redirect_stdout(sys.stderr):
+            names = runpy.run_path(path)
+            models = [value for value in names.values() if isinstance(value, Model)]
+            found = names.get(variable or "model", models[0] if len(models) == 1 and not variable else None)
+            found = _made(found, records) if inspect.isfunction(found) else found
+    except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         raise FreerunError(f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from None
     if not isinstance(found, Model):

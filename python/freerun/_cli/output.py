@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,13 +11,21 @@ from typing import Any
 
 from .._errors import FreerunError
 from .._files import write_atomically
+from .._reading import FORMAT_OPTIONS
 
 UNRELIABLE = 3
+_KEYWORD = re.compile(rf"(?<= )({'|'.join([*FORMAT_OPTIONS, 'time', 'dt', 'fill', 'hold'])})=('?)")
 
 
 def say(message: str) -> None:
     """Anything but the result goes to standard error."""
     print(f"freerun: {message}", file=sys.stderr)
+
+
+def in_options(message: object) -> str:
+    """The library's advice names its keywords, which are options here."""
+    text = str(message).replace("the Data dt= or t=", "dt= or time=")
+    return _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')}" + " '" * bool(found[2]), text)
 
 
 def deliver(text: str, path: str | None = None) -> None:
@@ -42,8 +51,11 @@ def check_targets(targets: Iterable[str | None], sources: Iterable[str | None]) 
         path = Path(target).resolve()
         if path in taken or (path.exists() and any(other.exists() and path.samefile(other) for other in taken)):
             raise FreerunError(f"{target!r} is named twice, and would be written over. Choose another name.")
-        if path.is_dir() or not os.access(path.parent, os.W_OK):
-            raise FreerunError(f"Cannot write {target!r}: it is a folder, or its folder is missing or read-only.")
+        # A file is written by putting a new one in its place, which would destroy a device or a pipe.
+        if os.path.exists(target) and not os.path.isfile(target):
+            raise FreerunError(f"Cannot write {target!r}: it is a folder, a device or a pipe. Name a file.")
+        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise FreerunError(f"Cannot write {target!r}: its folder is missing or read-only.")
         taken.add(path)
 
 

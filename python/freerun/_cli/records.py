@@ -1,17 +1,22 @@
 """From the files that a command names to records that a model can take."""
 
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
 from .._data import Data
 from .._errors import FreerunError
-from .._reading import FORMAT_OPTIONS, read
+from .._reading import FORMAT_OPTIONS, column_names, read
 from .._source import Source
 from .._training.experiment import Experiment
 from .._training.timing import discrete_interval
 
-_TIME_NAMES = ("t", "time", "timestamp", "datetime", "date")
+# Only a unit may follow, since `t_out` is a temperature, as a capital `T` is.
+_TIME_NAME = re.compile(
+    r"(t|(?i:time|time[ _]?stamp|date[ _/]?time|date))"
+    r"(?i: ?[(\[].*|[ _/]+([nu\N{MICRO SIGN}m]?s(ec)?|secs|seconds|min|minutes|h|hours|d|days|utc))?"
+)
 # A sample time this many times another is more likely in other units.
 _MOST_RATIO = 50
 
@@ -26,31 +31,37 @@ def columns_of(given: Sequence[str] | None, header: Sequence[str]) -> tuple[str,
 
 
 def time_column(header: Sequence[str], used: Sequence[str]) -> str | None:
-    """The one whose name says that it is the time, with or without a unit after it."""
-    words = {
-        name: (name.casefold().replace("(", " ").replace("[", " ").replace("_", " ").split() or [""])[0]
-        for name in header
-    }
-    found = [
-        name
-        for name, word in words.items()
-        if name not in used and word in _TIME_NAMES and (word != "t" or name[0] == "t")
-    ]
-    return found[0] if len(found) == 1 else None
+    """The one whose name says that it is the time, or a date and a time of day with a comma between them."""
+    free = [name for place, name in enumerate(header) if name not in used and str(place) not in used]
+    found = [name for name in free if _TIME_NAME.fullmatch(name.strip())]
+    is_pair = [name.strip().casefold()[:4] for name in found] == ["date", "time"] and found[0].strip()[4:] == ""
+    return ",".join(found) if len(found) == 1 or is_pair else None
 
 
 def read_as(source: Source, path: str, options: Namespace, formats: dict[str, Any]) -> Data:
+    times = [] if source.time is None else [source.time]
+    times = [*columns_of(times, column_names(path, **formats))] if "," in "".join(times) else times
     inputs, outputs = ([*own] or None for own in (source.inputs, source.outputs))
     return read(
         path,
         inputs=inputs,
         outputs=outputs,
-        time=source.time,
+        time=times or None,
         dt=source.dt,
         hold=options.hold,
         fill=options.fill,
         periodic=options.periodic,
         **formats,
+    )
+
+
+def doubt_of_units(record: Data, dt: float | None, name: str) -> str | None:
+    usual = record._clock.is_stated and record._clock.usual_interval
+    if not (dt and usual) or 1 / _MOST_RATIO < usual / dt < _MOST_RATIO:
+        return None
+    return (
+        f"The model's sample time is {dt:g}, and that of {name} is {usual:g}. Check that their times are in one "
+        "unit: --time-unit turns a file's into seconds."
     )
 
 
@@ -60,11 +71,8 @@ def evenly_sampled(record: Data, dt: float | None, name: str, notes: list[str]) 
         discrete_interval(Experiment(record._clock, (), (), False), dt)
         return record
     except FreerunError:
-        usual = record._clock.usual_interval
-    if dt and usual and not 1 / _MOST_RATIO < usual / dt < _MOST_RATIO:
-        raise FreerunError(
-            f"The model steps by {dt:g}, and {name} by {usual:g}. Check that their times are in one unit."
-        )
+        if doubt := doubt_of_units(record, dt, name):
+            raise FreerunError(doubt) from None
     even = record.resample(dt)
     was = f"a sample time of {record.dt:g}" if record.dt else "uneven times"
     notes.append(f"{name} has {was}, and was resampled every {even.dt:g} for a model in discrete time.")

@@ -3,52 +3,56 @@
 import csv
 import io
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._data import Data
+from .._data.channels import folded
 from .._errors import FreerunError
 from .._model import load
 from .._reading import column_names
 from .._score import score_of
 from .._source import Source
 from .._training.experiment import Experiment
+from .._validation.findings import excursions
 from .._whitebox import ODE
-from .output import UNRELIABLE, check_targets, deliver, deliver_json, say, score_fields
-from .records import columns_of, evenly_sampled, formats_of, read_as, time_column
+from .output import UNRELIABLE, check_targets, deliver, deliver_json, in_options, say, score_fields
+from .records import columns_of, doubt_of_units, evenly_sampled, formats_of, read_as, time_column
 
 
 def run(options: Namespace) -> int:
     check_targets([options.out], [options.model, options.file])
     model, notes, formats = load(options.model), list[str](), formats_of(options)
-    source = _source(model, options, column_names(options.file, **formats))
-    record = _record(source, options, formats)
+    header = column_names(options.file, **formats)
+    source = _source(model, options, header)
+    record, name = _record(source, options, formats, notes), Path(options.file).name
     if not record._clock.is_stated and model._dt:
         notes.append(
             f"The file is taken to be sampled every {model._dt:g}, as in the fit. --time or --dt says otherwise."
         )
-    if not isinstance(model, ODE):
-        record = evenly_sampled(record, model._dt, Path(options.file).name, notes)
+    if isinstance(model, ODE):
+        notes += filter(None, [doubt_of_units(record, model._dt, name)])
+    else:
+        record = evenly_sampled(record, model._dt, name, notes)
+        if record._clock.is_stated and not model._dt and model.report:
+            notes.append("The model was fitted without times, and takes one step a row. Check the sample time.")
+    experiment = Experiment.of(record, model._input_ports, model._output_ports)
+    measured = experiment.measured
+    notes += excursions(model, [*experiment.inputs, *(() if measured is None else measured.T)]).values()
     for note in notes:
         say(note)
 
     outputs, diverged_at, warmup = model._checked_run(record, options.warmup, None)
-    measured = Experiment.of(record, model._input_ports, model._output_ports).measured
     score = (
         None
         if measured is None or np.isnan(measured[warmup:]).all()
         else score_of(outputs[warmup:], measured[warmup:], model.outputs)
     )
     times = record.t if record._clock.is_stated else record.t * (model._dt or 1)
-    clock = (
-        source.time
-        if source.time and not source.time.isdigit()
-        else "time"
-        if record._clock.is_stated or model._dt
-        else "sample"
-    )
+    clock = source.time if source.time in header else "time" if record._clock.is_stated or model._dt else "sample"
     names = [clock, *(model._output_ports.aliases or model.outputs)]
     if options.out or not options.json:
         deliver(_as_csv(names, np.c_[times, outputs]), options.out)
@@ -68,32 +72,52 @@ def run(options: Namespace) -> int:
 
 def _source(model: Any, options: Namespace, header: list[str]) -> Source:
     """The columns that the options name, and otherwise those of the fit. The outputs may be absent."""
-    inputs, outputs = (ports.aliases or ports.names for ports in (model._input_ports, model._output_ports))
-    known = model._source or Source(inputs, outputs, None, None)
-    inputs, folded = columns_of(options.inputs, header) or known.inputs, [name.strip().casefold() for name in header]
-    is_there = all(name.isdigit() or name.strip().casefold() in folded for name in known.outputs)
+    known = _as_in_the_fit(model, header)
+    inputs = columns_of(options.inputs, header) or known.inputs
     # Once the inputs are elsewhere, the outputs' old positions mean nothing.
     is_moved = bool(options.inputs) and any(map(str.isdigit, known.outputs))
-    outputs = columns_of(options.outputs, header) or (known.outputs if is_there and not is_moved else ())
+    outputs = columns_of(options.outputs, header) or (
+        known.outputs if _has(header, known.outputs) and not is_moved else ()
+    )
     if options.time is not None or options.dt is not None:
         return Source(inputs, outputs, options.time, options.dt)
-    if known.time and (known.time.isdigit() or known.time.strip().casefold() in folded):
+    if known.time and _has(header, columns_of([known.time], header)):
         return Source(inputs, outputs, known.time, None)
-    if (time := time_column(header, inputs + outputs)) is None and known.time:
-        raise FreerunError(f"The fit took its times from {known.time!r}, which this file lacks. Give --time or --dt.")
+    if (time := time_column(header, inputs + outputs)) is None and model._source and model._source.time:
+        raise FreerunError(
+            f"The fit took its times from the column {model._source.time!r}, which this file lacks or has elsewhere. "
+            "Give --time or --dt."
+        )
     return Source(inputs, outputs, time, None)
 
 
-def _record(source: Source, options: Namespace, formats: dict[str, Any]) -> Data:
+def _as_in_the_fit(model: Any, header: list[str]) -> Source:
+    """A column that the fit chose by position is followed by its name, if this file has that somewhere else."""
+    inputs, outputs = (ports.aliases or ports.names for ports in (model._input_ports, model._output_ports))
+    known, places = model._source, {folded(name): str(place) for place, name in enumerate(header)}
+    if known is None:
+        return Source(inputs, outputs, None, None)
+    chosen, seen = known.inputs + known.outputs, [folded(name) for name in inputs + outputs if folded(name) in places]
+    if not any(map(str.isdigit, chosen)) or all({name, places[name]} & {*map(folded, chosen)} for name in seen):
+        return known
+    return Source(inputs, outputs, None if str(known.time).isdigit() else known.time, None)
+
+
+def _has(header: list[str], columns: tuple[str, ...]) -> bool:
+    """Only reading shows whether a position is there."""
+    return all(name.isdigit() or folded(name) in map(folded, header) for name in columns)
+
+
+def _record(source: Source, options: Namespace, formats: dict[str, Any], notes: list[str]) -> Data:
+    """Outputs that nobody asked for need not be readable: a plan of an experiment leaves their column blank."""
     try:
         return read_as(source, options.file, options, formats)
-    except FreerunError:
-        # With no header, only reading shows whether the outputs' positions are there.
-        if options.outputs or not source.outputs or not all(map(str.isdigit, source.outputs)):
+    except FreerunError as error:
+        if options.outputs or not source.outputs or not source.inputs:
             raise
-    record = read_as(Source(source.inputs, (), source.time, source.dt), options.file, options, formats)
-    say(f"No outputs could be read at the position(s) {', '.join(source.outputs)}, so the run is not scored.")
-    return record
+        record = read_as(replace(source, outputs=()), options.file, options, formats)
+        notes.append(f"The run is made without measured outputs, and is not scored. {in_options(error)}")
+        return record
 
 
 def _as_csv(names: list[str], rows: Any) -> str:

@@ -1,10 +1,12 @@
 """Which errors count as evidence: those on data that the model was not fitted to."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from .._arrays import Array
+from .._errors import FreerunError, muted
 from .._model import Model
 from .._score import Score
 from .._validation import Validation
@@ -13,14 +15,31 @@ from .._validation import Validation
 _LEAST_OVERLAP = 50
 
 
-def ranked_score(model: Model, ranking: Any) -> Score | None:
-    """Its own score in a ranking, or else that of the same form of model, which it is a further fit of."""
+def ranked_score(train: Validation, ranking: Any) -> Score | None:
+    """The model's own score in a ranking, or else that of the same form of model, which it is a further fit of."""
+    model = train.model
     entries = (
         [entry for entry in ranking.entries if entry.score and type(entry.model) is type(model)] if ranking else []
     )
     same = [entry for entry in entries if entry.model._describe() == model._describe()]
     alike = [entry for entry in entries if model.report and _form(entry.model) == _form(model)]
-    return same[0].score if same else alike[0].score if len(alike) == 1 else None
+    if same:
+        return None if _is_of_training(same[0].score, train) else same[0].score
+    return alike[0].score if len(alike) == 1 else None
+
+
+def _is_of_training(score: Score, train: Validation) -> bool:
+    """Whether `compare` was given the training records. Its warm-up shows in how many samples it counted."""
+    records = [run.record for run in train._runs]
+    left_out = train.free_run.samples - score.samples
+    if left_out % len(records):
+        return False
+    try:
+        with muted():
+            own = train.model.score(records, warmup=train._runs[0].warmup + left_out // len(records))
+    except FreerunError:
+        return False
+    return math.isclose(own.rmse, score.rmse, rel_tol=1e-12)
 
 
 def _form(model: Model) -> Any:

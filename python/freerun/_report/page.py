@@ -1,7 +1,7 @@
 """`report`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._core import __version__
 from .._data import Records
@@ -10,10 +10,10 @@ from .._files import PathLike, write_atomically
 from .._html import element
 from .._model import Model
 from .._training.report import heading
-from .._validation import validate
+from .._validation import Validation, validate
 from . import sections
 from .style import STYLE
-from .verdict import verdict_on
+from .verdict import Verdict, verdict_on
 
 if TYPE_CHECKING:
     from .._workflows import Ranking
@@ -49,15 +49,34 @@ def report(
     """
     if ranking is not None and not hasattr(ranking, "entries"):
         raise FreerunError(f"ranking must come from fr.identify or fr.compare, not be this {type(ranking).__name__}.")
+    page = page_of(assessed(model, train, test, ranking), [notes] if isinstance(notes, str) else notes, title)
+    if path is not None:
+        write_atomically(path, page.encode())
+    return page
+
+
+class Assessment(NamedTuple):
+    checks: dict[str, Validation]
+    """By the data's role, with the more telling first."""
+    verdict: Verdict
+    ranking: "Ranking | None"
+
+
+def assessed(model: Model, train: Records, test: Records | None, ranking: "Ranking | None") -> Assessment:
     checks = ({} if test is None else {"test": validate(model, test)}) | {"training": validate(model, train)}
+    return Assessment(checks, verdict_on(checks["training"], checks.get("test"), ranking), ranking)
+
+
+def page_of(assessment: Assessment, notes: Sequence[str], title: str | None) -> str:
+    checks, verdict, ranking = assessment
+    model = checks["training"].model
     title = title or heading(type(model).__name__, model.inputs, model.outputs, None)
-    verdict = verdict_on(checks["training"], checks.get("test"), ranking)
     lines = [
         _HEAD,
         element("title", title),
         f"<style>{STYLE}</style>\n</head>\n<body>\n<main>",
         element("h1", title),
-        sections.verdict(verdict, ranking, [notes] if isinstance(notes, str) else notes),
+        sections.verdict(verdict, ranking, notes),
         sections.errors(checks),
         sections.model(model),
         "" if ranking is None else sections.rivals(ranking),
@@ -66,7 +85,4 @@ def report(
         element("footer", f"Made by freerun {__version__}."),
         "</main>\n</body>\n</html>\n",
     ]
-    page = "\n".join(lines)
-    if path is not None:
-        write_atomically(path, page.encode())
-    return page
+    return "\n".join(lines)

@@ -28,10 +28,13 @@ class Verdict(NamedTuple):
     reasons: list[str]
     """What speaks against the model, the gravest first."""
 
+    def __str__(self) -> str:
+        return "\n".join([f"{self.headline}. {self.evidence}", *(f"  - {reason}" for reason in self.reasons)])
+
 
 def verdict_on(train: Validation, test: Validation | None, ranking: Any) -> Verdict:
     is_reused = test is not None and shares_samples(train, test)
-    held_out = test.free_run if test and not is_reused else ranked_score(train.model, ranking)
+    held_out = test.free_run if test and not is_reused else ranked_score(train, ranking)
     score = held_out or train.free_run
     if test and not is_reused:
         source = f"In free run on {score.samples:,} held-out samples"

@@ -39,11 +39,13 @@ def divergences(runs: Sequence[Run]) -> list[str]:
     ]
 
 
-def excursions(model: Model, runs: Sequence[Run]) -> dict[str, str]:
-    """For each channel that leaves its range in training by more than a tenth of that range."""
+def excursions(model: Model, columns: Sequence[Array]) -> dict[str, str]:
+    """For each channel that leaves its range in training by more than a tenth of that range.
+
+    `columns` has the model's inputs, and then its outputs if they were measured.
+    """
     ranges, found = model.report.ranges if model.report else {}, {}
-    columns = np.concatenate([np.hstack([run.inputs, run.measured]) for run in runs]).T
-    for name, column in zip(model.inputs + model.outputs, columns, strict=True):
+    for name, column in zip(model.inputs + model.outputs, columns, strict=False):
         if name in ranges and len(seen := column[~np.isnan(column)]):
             low, high = ranges[name]
             margin = _MARGIN * (high - low) + 1e-9 * abs(high)

@@ -65,7 +65,9 @@ def _validation(model: Model, runs: list[Run]) -> Validation:
         one_step, horizons = None, {}
         remarks.append(f"There are no predictions. {error}")
     tests, kinds, untested = _tests(model, runs, candidates)
-    out_of_range = findings.excursions(model, runs)
+    out_of_range = findings.excursions(
+        model, [*np.concatenate([np.hstack([run.inputs, run.measured]) for run in runs]).T]
+    )
     return Validation(model, free_run, one_step, horizons, tests, kinds, out_of_range, runs, remarks + untested)
 
 
