@@ -181,6 +181,13 @@ def test_simulate_says_what_is_doubtful(freerun, fit, columns, note):
     assert note in freerun("simulate m.json new.csv").err
 
 
+def test_it_says_how_other_names_met_the_models_inputs(freerun):
+    Path("two.py").write_text(TANK.replace("u.q", "(u.q + u.leak)").replace('["q"]', '["q", "leak"]'))
+    write("run.csv", "t,pump,drain,level", TIMES, PUMP, 0 * PUMP, LEVEL)
+    printed = freerun("fit run.csv --inputs drain pump --outputs level --model two.py --out m.json")
+    assert "'drain' is 'q', 'pump' is 'leak'" in printed.err
+
+
 def test_a_divergence_has_its_own_code(freerun):
     fr.Discrete(lambda x, u, p: {"y": x.y**2 + u.pump}, {"y": 2.0}, {}, ["pump"]).save("m.json")
     assert "diverged at sample" in freerun("simulate m.json new.csv", 3).err

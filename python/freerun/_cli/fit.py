@@ -56,6 +56,9 @@ def run(options: Namespace) -> int:
     # Before the checks, so that a failure or a Ctrl-C among those loses no fit.
     if out:
         model.save(out)
+    for note in _pairings(model):
+        notes.append(note)
+        say(note)
     ranking = ranking or _beside_the_baseline(wanted, train, settings)
     assessment = assessed(model, train, test or None, ranking)
     if page:
@@ -91,6 +94,15 @@ def _other_names(records: list[Data], paths: list[str]) -> list[str]:
         f"{Path(path).name} has {own} where {Path(paths[0]).name} has {names[0]}. Check that they are the same signals."
         for path, own in zip(paths, names, strict=True)
         if {*map(folded, own)} != {*map(folded, names[0])}
+    ]
+
+
+def _pairings(model: Any) -> list[str]:
+    """Columns that do not have the model's names meet it in the order given, which is easy to get wrong."""
+    return [
+        f"By their order, {', '.join(map('{0[0]!r} is {0[1]!r}'.format, zip(ports.aliases, ports.names, strict=True)))}."
+        for ports in (model._input_ports, model._output_ports)
+        if len(ports.aliases or ()) > 1 and [*map(folded, ports.aliases)] != [*map(folded, ports.names)]
     ]
 
 
