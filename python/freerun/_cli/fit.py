@@ -100,7 +100,7 @@ def _other_names(records: list[Data], paths: list[str]) -> list[str]:
 def _pairings(model: Any) -> list[str]:
     """Columns that do not have the model's names meet it in the order given, which is easy to get wrong."""
     return [
-        f"By their order, {', '.join(map('{0[0]!r} is {0[1]!r}'.format, zip(ports.aliases, ports.names, strict=True)))}."
+        "By their order, " + ", ".join(map("{!r} is {!r}".format, ports.aliases, ports.names)) + "."
         for ports in (model._input_ports, model._output_ports)
         if len(ports.aliases or ()) > 1 and [*map(folded, ports.aliases)] != [*map(folded, ports.names)]
     ]
