@@ -12,7 +12,13 @@ pub(crate) fn lower(recurrence: &Recurrence) -> Function {
     let step = hoist_divisions(&recurrence.step, &recurrence.step.depends_on(moves));
     let step = gather_factors(&step, &step.depends_on(is_state));
     let step = fuse_products(&step, &step.depends_on(moves));
-    let step = rewrite(&step, |id, copies| expand(&step, id, copies));
+    let step = unsign_nans(&step);
+    let expanded = |step: &Function| rewrite(step, |id, copies| expand(step, id, copies));
+    let mut step = expanded(&step);
+    // An expansion can multiply by a constant that turns out to be -1, which the graph makes a negation again.
+    while step.nodes.iter().any(|node| matches!(node, Node::Apply(Op::Neg, _))) {
+        step = expanded(&step);
+    }
     // With a copy of each state that is passed on as it is, states can be overwritten in any order.
     Function::new(step.arity(), |graph, arguments| {
         let copied = |result: Expr<'_>| matches!(result.node(), Node::Variable(_));
@@ -67,6 +73,14 @@ fn fuse_products(step: &Function, moves: &[bool]) -> Function {
         // Fusing the product that is ready later shortens the chain of waiting.
         let (_, fused, ids) = fusable.max_by_key(|(depth, ..)| *depth)?;
         Some(copies[left].graph.apply(fused, &ids.map(|id| copies[id])))
+    })
+}
+
+/// The slope of `abs(x)` reads the sign bit of `x`. That of a NaN depends on the back end, so it is taken as clear.
+fn unsign_nans(step: &Function) -> Function {
+    rewrite(step, |id, copies| {
+        let Node::Apply(Op::BitAnd, [a, b, _]) = step.nodes[id] else { return None };
+        Some(copies[a].with(Op::Lesser, 1.0).with(Op::BitAnd, copies[b].with(Op::Lesser, 1.0)))
     })
 }
 
