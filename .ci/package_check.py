@@ -20,7 +20,7 @@ DISTRIBUTIONS = {"bs4": "beautifulsoup4", "sklearn": "scikit-learn"}
 # Imported only by the calls that convert to them, which say what to install.
 OPTIONAL = {"arviz", "control", "sympy"}
 # Between them, these reach every dependency.
-TESTS_OF_DEPENDENCIES = ("cli", "datasets", "gp", "linear", "plots", "read", "report", "signals", "validation")
+TESTS_OF_DEPENDENCIES = ("cli", "datasets", "executors", "gp", "plots", "read", "report", "signals", "validation")
 TEST_TOOLS = ("h5py", "hypothesis", "openpyxl", "pandas", "pytest")
 
 # Nothing may lead an import back to the checkout. The builds share their compiled crates.
