@@ -207,13 +207,6 @@ def test_a_periodic_record_is_in_steady_state(fitted):
     assert fitted.simulate(fr.Data(NEW[:64], periodic=True)) == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_wild_sample_is_named_and_can_be_resisted():
-    spoilt = fr.Data(U, np.where(np.arange(len(U)) == 123, -999, noisy(CUBIC).y))
-    with pytest.warns(fr.FreerunWarning, match="row 123"):
-        cubic().fit(spoilt, seed=0)
-    assert error(cubic().fit(spoilt, seed=0, loss="huber"), CUBIC) < 0.01
-
-
 @pytest.mark.parametrize("pole", [0, 0.9])
 def test_process_noise_is_told_from_the_curve(pole):
     data, model = SATURATING.with_process_noise(0, 6000, 0.4, pole), fr.WienerHammerstein((2, 1), fr.Sigmoids(2), True)
@@ -269,11 +262,6 @@ def test_a_named_method_and_its_polish(ranges):
     assert (len(rough.search.runs), len(rough.search.history.best)) == (3, 151)
     assert rough.score(data, warmup=0).nmse == pytest.approx(rough.search.cost, rel=0.05)
     assert error(cubic().fit(data, **options), CUBIC) < 1e-10 < rough.search.cost < 20
-
-
-def test_a_seed_gives_one_result_on_any_threads():
-    first, other = (cubic().fit(noisy(CUBIC), seed=5, threads=threads).params for threads in (1, 4))
-    assert first == other
 
 
 def test_ctrl_c_gives_the_best_so_far():

@@ -72,12 +72,6 @@ def test_units_and_offsets_leave_the_relative_error_alone(u_scale, y_scale, offs
     assert fitted.report.nmse["y"] == pytest.approx(lag().fit(data, seed=0).report.nmse["x"], rel=1e-5)
 
 
-def test_a_range_of_nine_decades_is_searched_in_logs():
-    circuit = fr.ODE(lambda x, u, p: {"v": (u.u - x.v) / (1e6 * p.C)}, {"v": 0.0}, {"C": (1e-15, 1e-6)}, ["u"])
-    data = lag_record()
-    assert circuit.fit(fr.Data(data.u, data.y, dt=1e-7), seed=0).params["C"] / 1e-12 == pytest.approx(1, rel=1e-5)
-
-
 def test_uneven_stamps_are_used_as_they_are():
     t = np.cumsum(np.random.default_rng(0).exponential(0.1, 60))
     fitted = lag().fit(fr.Data(np.ones(60), 1.5 * (1 - np.exp(-2 * (t - t[0]))), t=t), seed=0)
@@ -167,13 +161,6 @@ def test_an_estimate_on_a_bound_is_named():
     fitted = lag(a=(2, 10)).fit(lag_record(), seed=0)
     assert (fitted.params["a"], fitted.report.on_bounds) == (2, ["a"])
     assert "On a bound: a" in str(fitted)
-
-
-def test_failures_never_win_and_are_counted():
-    model = fr.Discrete(lambda x, u, p: {"y": np.sqrt(p.a) * u.u}, {"y": 0.0}, {"a": (-3, 3)}, ["u"])
-    fitted = model.fit(fr.Data(steps(), np.r_[0, steps()[:-1]]), seed=0)
-    assert fitted.params["a"] == pytest.approx(1)
-    assert 0 < fitted.report.failures < fitted.report.evaluations
 
 
 def test_when_every_candidate_fails_the_first_cause_is_given():

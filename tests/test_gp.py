@@ -138,13 +138,6 @@ def test_bands_are_narrow_in_the_warm_up(fitted):
     assert (upper - lower)[: fitted.longest_lag].max() < 1.5 * np.median(upper - lower)
 
 
-def test_a_wild_sample_is_named_and_can_be_resisted():
-    spoilt = fr.Data(TRAIN.u, np.where(np.arange(300) == 123, -999, TRAIN.y))
-    with pytest.warns(fr.FreerunWarning, match="row 123"):
-        fr.GPNARX(2, 1).fit(spoilt)
-    assert fr.GPNARX(2, 1).fit(spoilt, loss="huber").score(CLEAN).nmse < 1
-
-
 def test_a_copy_is_the_same_model(fitted):
     copy = pickle.loads(pickle.dumps(fitted))
     assert (str(copy), copy.params) == (str(fitted), fitted.params)

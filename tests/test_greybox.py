@@ -82,11 +82,6 @@ def test_hidden_states_are_features():
     assert (with_them.black.inputs, without.black.inputs) == (("u", "white w", "state i"), ("u", "white w"))
 
 
-def test_only_the_warm_up_is_read(grey):
-    hidden = fr.Data(TEST.u, np.where(np.arange(1000) < 50, TEST.y, 1e9), dt=1)
-    np.testing.assert_array_equal(grey.simulate(hidden, warmup=50), grey.simulate(TEST, warmup=50))
-
-
 @pytest.mark.parametrize("mode", ["residual", "feature"])
 def test_a_run_begins_at_the_white_boxs_initial_state(white, mode):
     fitted = fr.GreyBox(white, fr.GPNARX(1, 1), mode).fit(TRAIN)

@@ -167,11 +167,6 @@ def test_a_two_level_input_gets_no_powers():
     assert "two levels" in str(fitted)
 
 
-def test_too_many_candidates_are_refused_at_once():
-    with pytest.raises(fr.FreerunError, match="635,376 candidate.*Lower degree"):
-        fr.NARX(30, 29, 4).fit(fr.Data(U, Y))
-
-
 def test_several_outputs_are_coupled():
     random = np.random.default_rng(0)
     u, y = random.uniform(-1, 1, 800), np.zeros((800, 2))

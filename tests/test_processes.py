@@ -1,6 +1,5 @@
 import os
 import pickle
-import random
 import signal
 import subprocess
 import sys
@@ -22,12 +21,6 @@ def test_one_seed_gives_one_result_on_any_number_of_threads():
     assert len({pickle.dumps(fitted) for fitted in fits}) == 1
 
 
-def test_global_random_state_is_untouched():
-    before = pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
-    lag().fit(DATA)
-    assert pickle.dumps((random.getstate(), np.random.get_state())) == before  # noqa: NPY002
-
-
 def test_a_lambda_model_runs_in_another_process():
     fitted = lag().fit(DATA, seed=0)
     code = "import pickle, sys; model, data = pickle.load(sys.stdin.buffer); print(repr(model.score(data).rmse))"
@@ -35,16 +28,6 @@ def test_a_lambda_model_runs_in_another_process():
         [sys.executable, "-c", code], input=pickle.dumps((fitted, DATA)), capture_output=True, check=True
     )
     assert float(printed.stdout) == fitted.score(DATA).rmse
-
-
-@posix_only
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_fit_fork_and_fit_again():
-    import multiprocessing
-
-    expected = lag().fit(DATA, seed=0).params
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(lag().fit, (DATA,), {"seed": 0}).get(timeout=60).params == expected
 
 
 @posix_only

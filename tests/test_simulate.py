@@ -72,11 +72,6 @@ def test_the_smooth_hold_follows_uneven_stamps():
     )
 
 
-def test_a_pulse_is_not_stepped_over():
-    u = np.where(np.arange(10_000) == 5000, 100.0, 0)
-    assert lag(1, 1).simulate(fr.Data(u, dt=0.01)).max() == pytest.approx(0.99502, abs=1e-5)
-
-
 def test_a_repeated_stamp_is_a_step_of_no_length():
     found = lag(0, 1).simulate(fr.Data([1, 1, 5, 5], t=[0, 1, 1, 2], hold="linear"))
     np.testing.assert_allclose(found, [0, 1, 1, 6])

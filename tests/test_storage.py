@@ -9,7 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import freerun as fr
+from freerun._model import _HOMES
 
+from .fuzz.model_files import SAVED
+from .fuzz.mutations import places_in
 from .plants import lag, lag_record, quadratic, quadratic_signals
 
 FIXTURES = Path(__file__).parent / "saved_models"
@@ -42,6 +45,19 @@ def test_a_copy_is_the_same_model_and_can_be_refitted(fitted, copied, tmp_path):
     np.testing.assert_array_equal(copy.simulate(DATA), fitted.simulate(DATA))
     assert copy.fit(DATA, seed=1).params == fitted.fit(DATA, seed=1).params
     assert copied(quadratic(), tmp_path).free == ("a", "b", "c")
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.name)
+def test_a_saved_model_always_gives_the_same_output(path, backend):
+    recorded = json.loads((FIXTURES.parent / "saved_outputs.json").read_text())
+    run, expected = fr.load(path).simulate(fr.Data(recorded["input"])), recorded[path.name]
+    # An ODE's step is chosen for each run, so it is held only to the accuracy that the choice promises.
+    share = 1e-4 if path.name.startswith(("ode", "grey_box")) else 1e-7
+    np.testing.assert_allclose(run, expected, rtol=0, atol=share * np.ptp(expected))
+
+
+def test_every_family_has_a_saved_model():
+    assert {json.loads(path.read_text())["family"] for path in SAVED} == set(_HOMES)
 
 
 def test_version_1_files_keep_their_meaning():
@@ -110,12 +126,6 @@ def test_a_file_saved_again_by_an_editor_still_opens(fitted, encoding, tmp_path)
     assert str(fr.load(tmp_path / "model.json")) == str(fitted)
 
 
-def places_in(tree):
-    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ():
-        yield tree, key
-        yield from places_in(value)
-
-
 @pytest.mark.filterwarnings("ignore::freerun.FreerunWarning")
 @pytest.mark.parametrize(
     "fitted",
@@ -125,7 +135,7 @@ def places_in(tree):
 @pytest.mark.parametrize("junk", [None, -1, 1e-300, 10**30, "text", [], [7], {}])
 def test_no_altered_value_gets_past_as_a_crash(fitted, junk, tmp_path):
     tree, refused = json.loads(fitted._to_json()), 0
-    for parent, key in list(places_in(tree)):
+    for _, parent, key in list(places_in(tree)):
         original, parent[key] = parent[key], junk
         (tmp_path / "model.json").write_text(json.dumps(tree))
         parent[key] = original

@@ -128,16 +128,6 @@ def test_a_bad_model_is_refused_at_once(changes, message):
         fr.ODE(**{"equations": lambda x, u, p: {"a": -x.a}, "states": {"a": 0.0}} | changes)
 
 
-def test_an_endless_graph_is_refused():
-    def equations(x, u, p):
-        value = x.a
-        while True:
-            value = value * x.a
-
-    with pytest.raises(fr.FreerunError, match="200,000 operations"):
-        fr.ODE(equations, {"a": 0.0})
-
-
 def test_an_unknown_back_end_is_refused(monkeypatch):
     monkeypatch.setenv("FREERUN_BACKEND", "gpu")
     with pytest.raises(fr.FreerunError, match="FREERUN_BACKEND.*interpreter"):

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+import re
 import types
 import typing
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def strict_number(value: float) -> float | str:
@@ -40,3 +42,12 @@ def _restored(kind: Any, saved: Any) -> Any:
     if kind is not float and type(saved) is kind:
         return saved
     raise TypeError(f"{saved!r} is not of type {getattr(kind, '__name__', kind)}")
+
+
+def check_texts(tree: Any) -> None:
+    """Raises ValueError for a NUL or half a surrogate pair, which JSON can spell but which cannot be printed."""
+    pending = [tree]
+    while pending:
+        if isinstance(part := pending.pop(), str) and _UNPRINTABLE.search(part):
+            raise ValueError(f"{part!r:.80} is not printable text")
+        pending += [*part, *part.values()] if isinstance(part, dict) else part if isinstance(part, list) else ()

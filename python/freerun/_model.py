@@ -5,9 +5,10 @@ import importlib
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
+from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self, overload
 
 import numpy as np
@@ -18,7 +19,7 @@ from ._bands import Bands, deviations
 from ._data import Data, Ports, Records, as_records
 from ._errors import FreerunError, warn, whole_number
 from ._files import PathLike, write_atomically
-from ._json import restored
+from ._json import check_texts, restored
 from ._score import Score, score_of
 from ._search import Result
 from ._source import Source
@@ -27,6 +28,8 @@ from ._training.report import Report, heading
 from ._training.uncertainty import Uncertainty, error_text
 
 FORMAT, VERSION = "freerun-model", 1
+LARGEST_FILE = 250_000_000
+_SIZE_LIMIT = f"A model file holds up to {LARGEST_FILE // 10**6} MB."
 _DRAWS = 64
 _HOMES = {
     "ode": "_whitebox",
@@ -144,6 +147,13 @@ class Model(ABC):
     @classmethod
     @abstractmethod
     def _restore(cls, description: dict[str, Any]) -> Self: ...
+
+    def _check_restored(self) -> None:
+        """Raises ValueError where parts of a file that are each sound do not belong together."""
+        if self.report and self.report.rmse.keys() != set(self.outputs):
+            raise ValueError("the scores do not match the outputs")
+        if self.report and self.report.uncertainty and not set(self.report.uncertainty.names) <= self._estimates.keys():
+            raise ValueError("the errors do not match the estimates")
 
     @overload
     def simulate(
@@ -323,7 +333,10 @@ class Model(ABC):
 
     def save(self, path: PathLike) -> None:
         """Writes the model as JSON, which `fr.load` reads back. An existing file is replaced atomically."""
-        write_atomically(path, (self._to_json() + "\n").encode())
+        content = (self._to_json() + "\n").encode()
+        if len(content) > LARGEST_FILE:
+            raise FreerunError(f"The model is too large to save. {_SIZE_LIMIT} Pickle it instead.")
+        write_atomically(path, content)
 
     def _described(self) -> dict[str, Any]:
         return {"family": self._family} | self._describe()
@@ -363,15 +376,29 @@ def by_name(models: Any) -> dict[str, Any]:
 
 def load(path: PathLike) -> Any:
     """Reads a model that `save` wrote. The file is only data: nothing in it is run."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise FreerunError(f"load takes the path of a model file, not {path!r:.80}.")
     try:
-        return _from_json(Path(path).read_bytes())
+        with open(path, "rb") as file:
+            # A pipe has no size to ask for.
+            pieces = list(islice(iter(partial(file.read, 10**6), b""), LARGEST_FILE // 10**6 + 1))
+        if sum(map(len, pieces)) > LARGEST_FILE:
+            raise FreerunError(f"It is too large. {_SIZE_LIMIT}")
+        description = _parsed(b"".join(pieces))
+        with _as_damage():
+            check_texts(description)
+        return restored_model(description)
     except OSError as error:
         raise FreerunError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from error
     except FreerunError as error:
         raise FreerunError(f"Cannot load {os.fspath(path)!r}. {error}") from None
 
 
-def _from_json(text: str | bytes) -> Model:
+def _from_json(text: str) -> Model:
+    return restored_model(_parsed(text))
+
+
+def _parsed(text: str | bytes) -> dict[str, Any]:
     try:
         description = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -382,18 +409,25 @@ def _from_json(text: str | bytes) -> Model:
         raise FreerunError(
             f"It has format version {description.get('version')!r}, and this freerun reads {VERSION}. Upgrade freerun."
         )
-    return restored_model(description)
+    return description
 
 
 def restored_model(description: dict[str, Any]) -> Model:
     if (family := str(description.get("family"))) not in _HOMES:
         raise FreerunError(f"This freerun has no model family {description.get('family')!r}. Upgrade freerun.")
     importlib.import_module(f".{_HOMES[family]}", __package__)
-    try:
+    with _as_damage():
         model = Model._families[family]._restore(description)
         model._source = restored(Source, description["source"]) if "source" in description else None
+        model._check_restored()
         return model
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
     except FreerunError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise FreerunError(f"It is damaged ({type(error).__name__}: {error}).") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise FreerunError(f"It is damaged ({type(error).__name__}: {error!s:.200}).") from None

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._data import Data
+from .._errors import whole_number
 from .._json import restored
 from .._lagged import Frame, Training
 from .._lagged.lags import LONGEST_LAG
@@ -22,6 +23,7 @@ from .bench import HELD
 from .chain import Block, Chain
 from .curves import Spline, Static, restored_shape
 from .filters import Filter
+from .form import HIGHEST_ORDER
 
 # How much wider than in training a state may be found in a warm-up.
 _ROOM = 3.0
@@ -124,6 +126,10 @@ class Fitted:
             f.taps and np.abs([0, *f.bends]).max() < 300 for f in filters
         ):
             raise ValueError("a filter is out of range")
+        for block in filters:
+            whole_number(block.states, "A filter's order", 0, HIGHEST_ORDER)
+        if {len(found.start.lows), len(found.start.highs)} != {len(chain.blocks) + len(chain.states)}:
+            raise ValueError("the training ranges do not match the blocks")
         if len(found.frame.inputs) != 1 or len(found.frame.outputs) != 1 or (noise and len(chain.curves) > 1):
             raise ValueError("the channels do not match")
         _ = found.equations

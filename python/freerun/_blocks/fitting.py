@@ -120,7 +120,11 @@ class Fitting:
             Curves(self.form.shapes, self.scales, judge, self.random),
         )
         orders = self.form.orders or self._first_orders(judge)
-        self.latest = rough = search.run(self.layout(orders), self.linear, self.delays)
+        try:
+            self.latest = rough = search.run(self.layout(orders), self.linear, self.delays)
+        except KeyboardInterrupt:
+            self.latest = self.latest or next(iter(search.found), None)
+            raise
         self.latest = best = curves.choose(self._with_best_delay(judge.bench.restarted(rough), judge.bench))
         # A stand-in for the curve can rank splits wrongly that are close.
         for rival in _distinct(search.found, rough.cost)[:2] if best.cost > EXACT else []:

@@ -11,7 +11,7 @@ from .._lagged.lags import LONGEST_LAG
 from .curves import Shape, Spline, restored_shape
 from .starts import Order
 
-_HIGHEST_ORDER = 30
+HIGHEST_ORDER = 30
 
 OrderLike: TypeAlias = int | tuple[int, int]
 
@@ -63,4 +63,4 @@ def _as_order(order: Any) -> Order:
     pair = order if isinstance(order, list | tuple | np.ndarray) else (order, order)
     if len(pair) != 2:
         raise FreerunError(f"An order is a whole number, or a pair (poles, zeros), not {order!r}.")
-    return whole_number(pair[0], "An order", 0, _HIGHEST_ORDER), whole_number(pair[1], "An order", 0, _HIGHEST_ORDER)
+    return whole_number(pair[0], "An order", 0, HIGHEST_ORDER), whole_number(pair[1], "An order", 0, HIGHEST_ORDER)

@@ -188,6 +188,7 @@ class GPNARX(Lagged):
         notes = [f"The records are long, so the process is approximated through {points} inducing points."] * bool(
             points
         )
+        notes += training.two_level_notes() * (self._kernel != "linear")
         report = training.report(
             run * spreads[:count] + centres[:count], training.after(lead)[:, None], control.seed, loss, how, notes
         )

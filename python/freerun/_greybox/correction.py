@@ -108,8 +108,9 @@ def _named(names: Sequence[str], columns: Array) -> dict[str, Array]:
 def _faded(signals: Array, lows: Array, highs: Array) -> tuple[Array, Array]:
     """The signals held near their training range, and a weight that falls as any of them leaves it."""
     held = np.clip(signals, lows - _FREE * (highs - lows), highs + _FREE * (highs - lows))
-    excess = (np.abs(signals - held) / np.where(highs > lows, highs - lows, np.inf)).max(axis=1, initial=0)
-    return held, np.exp(-(np.minimum(excess / _FADE, 30) ** 2))[:, None]
+    with np.errstate(over="ignore"):
+        excess = (np.abs(signals - held) / np.where(highs > lows, highs - lows, np.inf)).max(axis=1, initial=0)
+        return held, np.exp(-(np.minimum(excess / _FADE, 30) ** 2))[:, None]
 
 
 def _with_features(black: Any, physics: Physics, renamed: Mapping[str, str]) -> Any:
@@ -122,8 +123,9 @@ def _with_features(black: Any, physics: Physics, renamed: Mapping[str, str]) -> 
     y_lags, u_lags = form.y_lags.stated, form.u_lags.stated
     if isinstance(y_lags, dict):
         y_lags = {renamed.get(name, name): lags for name, lags in y_lags.items()}
-    if isinstance(u_lags, list) and len(u_lags) == len(physics.inputs) and any(isinstance(e, list) for e in u_lags):
-        u_lags = dict(zip(physics.inputs, u_lags, strict=True))
+    is_for_each = isinstance(u_lags, list) and any(isinstance(each, list) for each in u_lags)
+    if is_for_each and len(u_lags) != len(physics.inputs | physics.features):
+        u_lags = dict(zip(physics.inputs, form.u_lags.each(list(physics.inputs)), strict=True))
     if isinstance(u_lags, dict):
         u_lags = {name: [0] for name in physics.features} | u_lags
     black._form = replace(form, y_lags=Lags("y_lags", y_lags), u_lags=Lags("u_lags", u_lags))

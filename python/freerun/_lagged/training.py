@@ -12,7 +12,7 @@ from .._arrays import Array, Mask
 from .._data import Data, Ports, Records, as_records
 from .._errors import FreerunError, warn
 from .._score import score_of
-from .._training.experiment import Experiment
+from .._training.experiment import Experiment, moving_together
 from .._training.report import Report, ranges_of
 from .._training.robust import wild_samples
 from .._training.timing import discrete_interval
@@ -184,13 +184,18 @@ class Training:
 
     def _notes(self) -> list[str]:
         """What the inputs keep any model from learning."""
-        columns = dict(zip(self.inputs, self.signals.T[len(self.outputs) :], strict=True))
         still = [name for name, moves in zip(self.inputs, self.moves, strict=True) if not moves]
         notes = [f"The input {name!r} never changes, so the data say nothing about its effect." for name in still]
-        for a, b in combinations([name for name in columns if name not in still], 2):
-            if abs(np.corrcoef(columns[a], columns[b])[0, 1]) > 1 - 1e-10:
+        for group in moving_together(self.experiments):
+            for a, b in combinations([self.inputs[channel] for channel in group], 2):
                 notes.append(f"The inputs {a!r} and {b!r} move together, so the data cannot separate their effects.")
         return notes
+
+    def two_level_notes(self) -> list[str]:
+        return [
+            f"The input {name!r} has only two levels, so the data cannot show what happens between or beyond them."
+            for name in self.two_level_inputs()
+        ]
 
     def two_level_inputs(self) -> list[str]:
         columns = zip(self.inputs, self.signals.T[len(self.outputs) :], strict=True)

@@ -16,6 +16,7 @@ from .own_terms import OwnTerms
 from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary, factors_in
 
 MOST_CANDIDATES = 200_000
+_MOST_STATED = 2500
 # Lags and degrees that are left open are tried in this order, while the candidates are no more than that.
 _LAGS, _DEGREES, _MOST_CHOSEN = (2, 5, 10), (1, 2, 3), 4000
 # In noise variances. With twice the logarithm of the number of candidates, a needless term wins one search in 50.
@@ -44,6 +45,8 @@ class Form:
             or not all(isinstance(name, str) for name in terms or ())
         ):
             raise FreerunError(f"terms must be a list of names such as 'y[k-1]', not {terms!r}.")
+        if len(terms or ()) > _MOST_STATED:
+            raise FreerunError(f"terms has {len(terms):,} entries, and the limit is {_MOST_STATED:,}. State fewer.")
         for name in terms if terms and not own else ():
             factors_in(name)
         return cls(

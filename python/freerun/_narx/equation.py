@@ -12,13 +12,15 @@ import numpy as np
 
 from .. import _core
 from .._arrays import Array, Mask
-from .._errors import finite_number, whole_number
+from .._errors import FreerunError, finite_number, whole_number
 from .._lagged import Lag
 from .._lagged.lags import LONGEST_LAG
 from .._settings import backend
 from .._training.uncertainty import error_text
 from .own_terms import OwnTerms
 from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary
+
+_MOST_PARTS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +138,17 @@ class Equation:
             function = None if function is None else whole_number(function, "A function", 0, len(own) - 1)
             term = Term(whole_number(output, "An output", 0, len(outputs) - 1), tuple(lags), function)
             coefficients[words.checked(term)] = finite_number(value, "A coefficient")
+        centred = (
+            Counter(lag for lag in term.factors if any(words.centres[lag.signal :][:1])) for term in coefficients
+        )
+        if sum(math.prod(power + 1 for power in powers.values()) for powers in centred) > _MOST_PARTS:
+            raise FreerunError(f"Its terms multiply out to more than {_MOST_PARTS:,} products, which is the limit.")
         equation = cls(words, coefficients)
         _ = equation.library.compiled, words.own_names  # The extension checks the user's terms.
+        if len({words.label(words.checked(term)) for term in equation.expanded.coefficients}) < len(
+            equation.expanded.coefficients
+        ):
+            raise ValueError("two terms have one name")
         return equation
 
 

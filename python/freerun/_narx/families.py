@@ -94,10 +94,7 @@ class NARX(PolynomialModel):
         return lambda job: structure.by_named_method(self._form, job, method, not (polish and job.is_free))
 
     def _completed(self, equation: Equation, job: Job) -> tuple[Equation, list[str]]:
-        notes = [
-            f"The input {name!r} has only two levels, so the data cannot show what happens between or beyond them."
-            for name in job.training.two_level_inputs() * (self._form.degree != 1)
-        ]
+        notes = job.training.two_level_notes() * (self._form.degree != 1)
         notes += [
             f"{name} is not finite on these records, and was left out." for name in _not_finite(equation.words, job)
         ]

@@ -15,7 +15,7 @@ from .._training.robust import huber_thresholds
 from .choice import Choice, Job
 from .equation import Equation
 from .errors import uncertainty
-from .problem import EXACT, Fit, Problem
+from .problem import EXACT, Fit, Problem, TooFewSamples
 from .terms import Library
 from .trials import Trials
 
@@ -73,15 +73,22 @@ def fitted(choose: Callable[[Job], Choice], job: Job, criterion: str, loss: str,
 def _or_one_step(free: Outcome, attempt: Callable[[], Outcome]) -> Outcome:
     """The one-step fit in place of the free run's, where that is the better estimate of the system."""
     training, size = free.problem.training, len(free.fit.terms)
+
+    def rival() -> Outcome:
+        # Gaps can leave no row with all its past measured, which a free run does not need.
+        try:
+            return attempt()
+        except TooFewSamples:
+            return free
+
     if not training.inputs:
         # Chaos, or a series that only noise drives, has no free run to follow.
-        return min(free, attempt(), key=lambda outcome: outcome.cost)
+        return min(free, rival(), key=lambda outcome: outcome.cost)
     memory = free.memory
     chance = min(5 * size * memory / free.problem.samples, _MOST_CHANCE)
     if free.cost < _LOST and (memory < WHITE or chance < _LEAST_CHANCE or not free.choice.run):
         return free
-    other = attempt()
-    if other.cost < EXACT:
+    if (other := rival()) is free or other.cost < EXACT:
         return other
     # Where noise enters the equation, a free-run search chases its echoes, and least squares is the efficient fit.
     process = other.equation.process

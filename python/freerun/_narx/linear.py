@@ -10,8 +10,10 @@ import numpy as np
 
 from .._errors import FreerunError
 from .._lagged import Lag
+from .candidates import MOST_CANDIDATES
 from .choice import FAR_FROM_ZERO, Choice, Job, choice_from
 from .delays import likely_delays
+from .frols import MOST_TERMS
 from .front import Front
 from .own_terms import OwnTerms
 from .problem import EXACT, Problem
@@ -43,16 +45,29 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
     if stated is not None and len(stated) != inputs:
         raise FreerunError(f"delay has {len(stated)} entries, but the data has {inputs} input(s). Give one for each.")
     highest = max(min(_HIGHEST_CHOSEN_ORDER, max(training.lengths) // 12), 1) if form.order is None else form.order
+    size = highest * outputs + (highest + 1) * sum(training.moves) + 1
+    if form.order is not None and size > MOST_TERMS:
+        raise FreerunError(
+            f"Order {highest} takes {size:,} terms for each output, and the limit is {MOST_TERMS}. "
+            "Lower order, or use fewer channels."
+        )
     likely = likely_delays(training, job.threads) if stated is None else stated
     ends = [delay + highest + (stated is None) * min(max(training.lengths) // 100, 4) for delay in likely]
 
     lags = [Lag(output, lag) for output in range(outputs) for lag in range(1, highest + 1)]
     lags += [Lag(outputs + channel, lag) for channel, end in enumerate(ends) for lag in range(end + 1)]
+    if (count := outputs * (len(lags) + 1)) > MOST_CANDIDATES:
+        raise FreerunError(
+            f"These channels and delays make {count:,} candidate terms, and the limit is {MOST_CANDIDATES:,}. "
+            "Fit fewer outputs at a time."
+        )
     library = Library(words, lags, [])
     numbers = {(o, factors): library.number(Term(o, factors)) for o in range(outputs) for factors in [(), *zip(lags)]}
     problem = Problem(library, training, job.is_free, job.threads)
     # With the held-out blocks' own charge of two, this is the Bayesian information criterion's.
     front = Front(problem, np.full(len(library), max(math.log(problem.samples) - 2, 2)), least=form.order is not None)
+    if form.order is not None:
+        front.most_terms = max(front.most_terms, min(size * outputs, problem.samples // 3))
     search, shapes = Search(front, None, job.control.progress), dict[tuple[int, ...], _Shape]()
 
     def is_allowed(shape: _Shape) -> bool:
@@ -76,6 +91,7 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
             fresh[tuple(sorted(terms))] = shape
         shapes.update(fresh)
         search.try_whole(list(fresh), are_neighbours)
+        job.control.progress.show("Trying orders and delays", best=100 * front.best.cost)
 
     try:
         for order in range(1, highest + 1) if form.order is None else [highest]:

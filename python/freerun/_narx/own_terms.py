@@ -1,5 +1,6 @@
 """The user's own terms, such as `abs(y[k-1])`, traced once."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -10,6 +11,7 @@ from .._json import strict_number
 from .._lagged import Lag
 from .._lagged.lags import LONGEST_LAG
 from .._tracing import Listing, Node, Traced, call_traced
+from .._tracing.listing import check_size
 
 OwnTermsLike: TypeAlias = Callable[[Any, Any, int], Any]
 """`(y, u, k) -> [value, ...]`, or a dict of name to value."""
@@ -82,7 +84,12 @@ class OwnTerms:
                 text = f"{kind}({', '.join(bare[argument] for argument in detail)})"
             bare.append(text[:_LONGEST_NAME])
             texts.append(f"({bare[-1]})" if kind in _INFIX and kind not in ("mul", "pow") else bare[-1])
-        return [name or texts[place] for name, place in self.results]
+        names, seen = [], Counter[str]()
+        # Long expressions can be alike for as far as they are spelt.
+        for name in (name or texts[place] for name, place in self.results):
+            seen[name] += 1
+            names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+        return names
 
     def compiled(self, leaves: Mapping[int, tuple[int, float]], count: int) -> _core.Equations | None:
         """`leaves` has, by node, which of `count` arguments it reads and the centre that was taken off it."""
@@ -113,6 +120,7 @@ class OwnTerms:
             return float(given) if kind == "number" else tuple(whole_number(a, "A node", 0, place - 1) for a in given)
 
         nodes = tuple((kind, detail(place, kind, given)) for place, (kind, given) in enumerate(saved["nodes"]))
+        check_size(nodes)
         results = ((name and str(name), whole_number(p, "A node", 0, len(nodes) - 1)) for name, p in saved["results"])
         return cls(nodes, tuple(results))
 

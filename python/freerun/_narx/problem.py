@@ -20,6 +20,10 @@ EXACT = 1e-20
 _MOST_STARTS = 200
 
 
+class TooFewSamples(FreerunError):
+    """Hardly any row has the past that the lags ask for."""
+
+
 class Fit(NamedTuple):
     terms: Sequence[int]
     coefficients: Sequence[float]
@@ -42,7 +46,7 @@ class Problem:
         """Which measurements a cost is taken over."""
         self.samples = int(self.counts.sum())
         if (least := self.counts.sum(axis=0).min()) < 3:
-            raise FreerunError(
+            raise TooFewSamples(
                 f"Too few samples ({least}) have their {library.lead} earlier ones measured to be fitted to. "
                 "Shorten the lags, or bring more data."
             )

@@ -1,6 +1,6 @@
 """A record, with its channels in a model's order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -64,3 +64,26 @@ class Experiment:
         """What each measurement counts for: its weight, or zero where it is missing."""
         assert self.measured is not None
         return np.where(np.isnan(self.measured), 0.0, 1.0 if self.weights is None else self.weights)
+
+
+def moving_together(experiments: Sequence[Experiment]) -> list[list[int]]:
+    """The inputs' places, in groups whose members are scaled and shifted copies of each other."""
+
+    def are_apart(channels: tuple[int, int], stride: int) -> bool:
+        a, b = (np.concatenate([each.inputs[channel][::stride] for each in experiments]) for channel in channels)
+        if not (np.ptp(a) and np.ptp(b)):
+            return stride == 1
+        with np.errstate(all="ignore"):
+            return not abs(np.corrcoef(a, b)[0, 1]) > 1 - 1e-10
+
+    groups: list[list[int]] = []
+    # A few samples tell most inputs apart.
+    strides = sum(map(len, experiments)) // 1000 + 1, 1
+    for channel in range(len(experiments[0].inputs)):
+        for group in groups:
+            if not any(are_apart((group[0], channel), stride) for stride in strides):
+                group.append(channel)
+                break
+        else:
+            groups.append([channel])
+    return groups

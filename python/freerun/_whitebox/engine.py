@@ -12,6 +12,7 @@ from .._tracing import Node
 from .._training.experiment import Experiment
 from .domains import implied_limits
 from .specification import MOST_SUBSTEPS, Specification
+from .stiff_size import check_stiff_size
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Engine:
         limits = implied_limits(spec)
         self.has_limits = any(math.isfinite(end) for ends in limits for end in ends)
         self._equations = _core.Equations(shape, listing, spec.updates, outputs, limits)
+        check_stiff_size(spec)
         self.switches, self.jumps = self._equations.switches, self._equations.jumps
         delays = [spec.delays.get(name) for name in spec.inputs]
         self._delays = [

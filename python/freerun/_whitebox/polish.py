@@ -9,6 +9,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._data import HOLDS
+from .._training.experiment import moving_together
 from .._training.robust import huber_thresholds
 from .engine import Setup
 from .stepping import Checked, check, finer_steps, joined, root_mean_square, simulation_allowance
@@ -159,7 +160,9 @@ def _halved(task: Task, setup: Setup, times: int) -> Setup:
 def _with_best_holds(task: Task, best: Estimate, channels: list[int]) -> Estimate:
     """Refits under other holds: one for all the inputs together, then one input at a time."""
     tried = {best.setup.holds}
-    for changed in [channels, *([channel] for channel in channels)] if best.cost < math.inf else []:
+    # Different holds would part inputs that are copies of each other, and hide that the data cannot.
+    groups = [[c for c in group if c in channels] for group in moving_together(task.experiments)] if channels else []
+    for changed in [channels, *groups] if best.cost < math.inf else []:
         for hold in HOLDS:
             holds = tuple(hold if channel in changed else kept for channel, kept in enumerate(best.setup.holds))
             if holds in tried:

@@ -11,6 +11,7 @@ from .._errors import FreerunError, unknown_name, whole_number
 from .._json import strict_number
 from .._param import Param, Value, as_value
 from .._tracing import Node
+from .._tracing.listing import check_size
 
 DISCRETE = "discrete"
 MOST_SUBSTEPS = 10_000
@@ -124,11 +125,13 @@ class Specification:
             "input": str,
             "time": str,
         }
+        nodes = tuple((kind, readers.get(kind, tuple)(detail)) for kind, detail in saved["nodes"])
+        check_size(nodes)
         return replace(
             cls.checked(
                 params, states, *(saved[key] for key in ("inputs", "limits", "integrator", "substeps", "delays"))
             ),
-            nodes=tuple((kind, readers.get(kind, tuple)(detail)) for kind, detail in saved["nodes"]),
+            nodes=nodes,
             updates=tuple(saved["updates"][name] for name in states),
             outputs=tuple(saved["outputs"].items()),
             hidden=tuple((name, range(len(saved["nodes"]))[place]) for name, place in saved["hidden"].items()),

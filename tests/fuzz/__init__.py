@@ -1,0 +1,1 @@
+"""Fuzzers that run for a given time. docs/model-files.md has the commands."""
