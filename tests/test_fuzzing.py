@@ -42,6 +42,8 @@ def changed(family, path, value, having=""):
         ("narx", "frame/inputs/0", "\0"),
         ("discrete", "fit/report/search", "\ud800"),
         ("narx", "equation/centres/0", 1.0, '"denominator_degree": 1'),
+        ("discrete", "fit/report/uncertainty/names/0", "y"),
+        ("wiener", "fit/blocks/1/shape/curve/outputs", lambda outputs: outputs | {"g": 0}, '"curve":'),
         ("gpnarx", "fit/members/0/share", 1e300),
         ("wiener", "fit/start/lows", lambda lows: [*lows, 0.0]),
     ],
@@ -72,6 +74,12 @@ def test_long_terms_that_begin_alike_have_their_own_names():
     fitted = fr.NARX(0, [], 1, extra_terms=terms).fit(fr.Data(data.u, y))
     assert sorted(fitted.terms.values()) == pytest.approx([-1, 1])
     assert outcome_of(fitted._to_json().encode(), exports=False) == "loaded"
+
+
+def test_a_term_that_is_offered_twice_is_changed_once():
+    u = lag_record().u
+    fitted = fr.NARX(0, [1], 1, extra_terms=lambda y, u, k: [u[k - 1]]).fit(fr.Data(u, np.roll(u, 1)))
+    assert fitted.with_params(**{"u[k-1]": 2}).simulate(fr.Data(u))[1:] == pytest.approx(2 * u[:-1])
 
 
 def test_a_power_of_one_over_e_compiles(backend):

@@ -283,8 +283,11 @@ def restored_shape(saved: Mapping[str, Any]) -> Shape:
         return kinds[kind](detail)
     curve = object.__new__(Curve)
     curve._spec = Specification.restore(detail)
-    if curve._spec.states or curve._spec.inputs != ("z",) or any(kind == "time" for kind, _ in curve._spec.nodes):
-        raise ValueError("a curve has one input and no memory")
+    spec = curve._spec
+    if spec.states or spec.inputs != ("z",) or len(spec.outputs) != 1 or any(kind == "time" for kind, _ in spec.nodes):
+        raise ValueError("a curve has one input, one output and no memory")
+    if not spec.is_discrete or spec.delays:
+        raise ValueError("a curve takes no steps")
     _ = curve._engine  # The extension checks the nodes.
     return curve
 

@@ -185,8 +185,11 @@ class PolynomialModel(Lagged):
     def with_params(self, /, **values: float) -> Self:
         """A copy with other coefficients, as in `with_params(**{"y[k-1]": 0.5})`. A new name adds a term."""
         equation, changed = self._equation.expanded, {}
+        # A user's term can be spelt as a product is, and the name then means the one that the model has.
+        known = {equation.words.label(term): term for term in equation.coefficients}
         for name, value in values.items():
-            changed[equation.words.labelled(name)] = finite_number(value, f"The coefficient of {name!r}")
+            term = known[name] if name in known else equation.words.labelled(name)
+            changed[term] = finite_number(value, f"The coefficient of {name!r}")
         equation = replace(equation, coefficients={**equation.coefficients, **changed})
         return self._with(equation, replace(self._frame, report=None)) if values else self
 

@@ -45,6 +45,8 @@ class Findings:
         estimated = found.params.keys() | {name for states in found.initial for name in states}
         if len(inputs) > 1 or len(outputs) > 1 or not found.initial or not estimated <= spec.free.keys():
             raise ValueError("the fit does not match the model")
+        if found.report and not found.report.stderr.keys() <= spec.free.keys():
+            raise ValueError("a fixed value has an error")
         sizes = [size for size in (found.step, found.dt, *found.variances) if size is not None]
         if (
             min(sizes, default=1) <= 0
