@@ -373,7 +373,6 @@ def test_a_local_function_is_pickled_and_fitted_again_after_a_fork(family):
 
 @posix_only
 @every_family
-@pytest.mark.filterwarnings("ignore::freerun.FreerunWarning")
 def test_ctrl_c_keeps_the_best_so_far_and_the_next_fit_works(family, monkeypatch):
     calls, data = itertools.count(), record(family, noise=NOISE)
 

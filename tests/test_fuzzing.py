@@ -1,4 +1,4 @@
-"""A short turn of the model-file fuzzer, and each kind of fault that it has found."""
+"""A short turn of the fuzzers, and each kind of fault that they have found."""
 
 import json
 
@@ -7,6 +7,7 @@ import pytest
 
 import freerun as fr
 
+from .fuzz import equations
 from .fuzz.model_files import altered, originals, outcome_of
 from .plants import lag_record
 
@@ -20,6 +21,10 @@ def test_every_sound_file_loads_and_answers():
 
 def test_altered_files_are_refused_or_answer():
     assert {outcome_of(altered(seed)) for seed in range(60)} == {"loaded", "refused"}
+
+
+def test_random_equations_give_one_answer_on_every_back_end():
+    assert "fitted" in {equations.outcome_of(seed) for seed in range(40)}
 
 
 def changed(family, path, value, having=""):
@@ -44,6 +49,7 @@ def changed(family, path, value, having=""):
         ("narx", "equation/centres/0", 1.0, '"denominator_degree": 1'),
         ("discrete", "fit/report/uncertainty/names/0", "y"),
         ("wiener", "fit/blocks/1/shape/curve/outputs", lambda outputs: outputs | {"g": 0}, '"curve":'),
+        ("hammerstein", "fit/blocks/0/width", 1e-300),
         ("gpnarx", "fit/members/0/share", 1e300),
         ("wiener", "fit/start/lows", lambda lows: [*lows, 0.0]),
     ],

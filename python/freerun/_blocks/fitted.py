@@ -132,7 +132,7 @@ class Fitted:
             raise ValueError("the training ranges do not match the blocks")
         if len(found.frame.inputs) != 1 or len(found.frame.outputs) != 1 or (noise and len(chain.curves) > 1):
             raise ValueError("the channels do not match")
-        _ = found.equations
+        _ = found.equations, chain.params  # Working these out checks the rest.
         return found
 
 

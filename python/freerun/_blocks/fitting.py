@@ -88,6 +88,15 @@ class Fitting:
 
     def by_default_search(self) -> Trial:
         """Polished, on all the records."""
+        try:
+            return self._searched_and_polished()
+        except KeyboardInterrupt:
+            if self.latest:
+                # A search's states are for its own excerpt, and would make the first samples look wild.
+                self.latest = self.final_bench(self.latest.chain).with_starts(self.latest.chain)
+            raise
+
+    def _searched_and_polished(self) -> Trial:
         bench = replace(self.bench.excerpt(_SAMPLES_IN_SEARCH), setup=_ROBUST if self.is_robust else HELD)
         self.latest = plain = self.polished(self._searched(bench)[:1])
         whole = self.final_bench(plain.chain)
