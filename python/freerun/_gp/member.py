@@ -167,7 +167,9 @@ class Member:
             posteriors.append(Posterior(replace(first, logs=logs), points, weights, crowding))
         if len(posteriors) != outputs:
             raise ValueError("the processes do not match the outputs")
-        return cls(lags, tuple(posteriors), restored(float, saved["share"]))
+        if not 0 <= (share := restored(float, saved["share"])) <= 1 + 1e-9:
+            raise ValueError("a share is out of range")
+        return cls(lags, tuple(posteriors), share)
 
 
 def averaged(members: Sequence[Member], signals: Array, is_fed: Mask, lead: int, horizon: int = 1) -> Array:
