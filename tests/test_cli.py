@@ -188,6 +188,12 @@ def test_it_says_how_other_names_met_the_models_inputs(freerun):
     assert "'drain' is 'q', 'pump' is 'leak'" in printed.err
 
 
+def test_a_unit_of_time_is_remembered(freerun):
+    write("run.csv", "t,pump,level", 1000 * TIMES, PUMP, LEVEL)
+    freerun(f"{FIT} --time-unit ms --model tanks.py --out m.json")
+    assert json.loads(freerun("simulate m.json run.csv --json").out)["score"]["rmse"] < 0.02
+
+
 def test_a_divergence_has_its_own_code(freerun):
     fr.Discrete(lambda x, u, p: {"y": x.y**2 + u.pump}, {"y": 2.0}, {}, ["pump"]).save("m.json")
     assert "diverged at sample" in freerun("simulate m.json new.csv", 3).err

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import scipy.linalg  # noqa: F401  (loads the second BLAS before any is counted)
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 import freerun as fr
 from freerun.optimizers import CMAES, JADE
@@ -211,7 +211,7 @@ def test_the_blas_limit_lasts_until_the_last_thread_leaves_and_no_longer(threads
     def search(cost):
         return fr.minimize(cost, BOX, method=JADE(4, 1), executor=threads)
 
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as callers:
+    with ThreadPoolExecutor(2) as callers:
         before, first = blas_threads(), callers.submit(search, first_cost)
         assert first_is_in.wait(20)
         second = callers.submit(search, second_cost)

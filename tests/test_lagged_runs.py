@@ -1,5 +1,7 @@
 """How a lagged model starts, runs, predicts and steps."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -105,3 +107,9 @@ def test_a_step_waits_out_a_dead_time_and_names_its_input():
     assert model.step_response(input="a", level={"b": 3}).y[[99, 100]] == pytest.approx([3, 5])
     with pytest.raises(fr.FreerunError, match="which input"):
         model.step_response()
+
+
+def test_a_short_warm_up_sets_off_no_swing_in_a_model_whose_poles_nearly_cancel(data_folder):
+    data = fr.read(data_folder / "field" / "multipulse_hppc.xlsx", "Current", "Voltage", "Time").resample()
+    with warnings.catch_warnings(action="ignore"):
+        assert fr.Linear().fit(data).score(data).nmse < 100

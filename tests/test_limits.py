@@ -110,6 +110,10 @@ REFUSALS = {
     "Lagged signals of a process": [lambda: fr.GPNARX(400, 400).fit(noise(5000))],
     "Samples from resampling": [lambda: DATA.resample(1e-12)],
     "Samples of a step response": [lambda: lag(1.0, 1.0).step_response(10**12, dt=1)],
+    "Samples of a signal": [
+        lambda: fr.signals.multisine(10**11, dt=1),
+        lambda: fr.signals.multisine(10, dt=1, period=10**11),
+    ],
     "Data file": [lambda: fr.read(sparse_file("run.csv", 10**10), inputs=0, outputs=1)],
     "Model file": [lambda: fr.load(sparse_file("model.json", 10**10))],
     "Delay in C": [lambda: fr.export.to_c(late(1_000_001), dt=1)],
@@ -163,14 +167,11 @@ def test_every_documented_limit_is_tried():
 def test_a_limit_is_refused_with_its_figure(name, place, tmp_path):
     answer = capped(REFUSALS[name][place], tmp_path)
     assert answer.startswith("FreerunError")
-    if name.startswith("Delay in"):
-        assert "delay of" in answer
-    else:
-        assert str(documented()[name]) in re.findall(r"\d+", answer.replace(",", "")), answer
+    assert str(documented()[name]) in re.findall(r"\d+", answer.replace(",", "")), answer
 
 
 def test_a_model_that_could_not_be_loaded_is_not_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr("freerun._model.LARGEST_FILE", 100)
+    monkeypatch.setattr("freerun._model_file.LARGEST_FILE", 100)
     with pytest.raises(fr.FreerunError, match="too large to save"):
         lag().save(tmp_path / "model.json")
 

@@ -154,3 +154,10 @@ def test_no_altered_value_gets_past_as_a_crash(fitted, junk, tmp_path):
 def test_any_name_and_number_survive(value, name):
     model = fr.Discrete(lambda x, u, p: {"x": p[name]}, {"x": 0.0}, {name: value})
     assert pickle.loads(pickle.dumps(model)).params == {name: value}
+
+
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(fr.FreerunError, match="not a file"):
+        fr.NARX().save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()

@@ -70,6 +70,18 @@ def test_compare_uses_one_window_and_prefers_the_simpler():
     assert "&lt;b&gt;" in fr.compare({"<b>": fitted["small"]}, LINEAR)._repr_html_()
 
 
+def test_a_grey_boxs_white_part_does_not_see_the_held_out_block():
+    white = fr.Discrete(lambda x, u, p: {"y": p.a * x.y + u.u}, {"y": 0.0}, {"a": (0, 1)}, ["u"])
+    spoilt = fr.Data(U, np.where(np.arange(400) < 310, LINEAR.y, 0))
+    ranking = fr.cross_validate(fr.GreyBox(white.fit(spoilt, seed=0), fr.Linear(1)), spoilt, seed=0)
+    assert ranking.best.params["a"] == pytest.approx(0.5, abs=0.005)
+
+
+def test_a_straight_curve_is_a_linear_model():
+    models = [fr.Wiener(1, fr.Polynomial(1)).fit(LINEAR, seed=0), fr.NARX(terms=["u[k]^2"]).fit(LINEAR)]
+    assert fr.compare(models, LINEAR).verdict.startswith("Nothing clearly beats the linear")
+
+
 def test_compare_matches_outputs_by_name():
     first, second = (fr.Data(U, {name: {"p": LINEAR.y, "q": U}[name] for name in order}) for order in ("pq", "qp"))
     ranking = fr.compare([fr.Linear(1).fit(data) for data in (first, second)], first)
@@ -82,7 +94,7 @@ def test_compare_matches_outputs_by_name():
         (lambda: fr.identify(fr.Data(U)), "measured outputs"),
         (lambda: fr.identify(fr.Data(U, 0 * U)), "never changes"),
         (lambda: fr.identify(fr.Data(U, U, t=np.arange(400) ** 2)), "Resample"),
-        (lambda: fr.identify(LINEAR[:2]), "No model could be fitted"),
+        (lambda: fr.identify(LINEAR[:2]), "too few"),
         (lambda: fr.compare([], LINEAR), "at least one"),
         (lambda: fr.compare([fr.NARX()], LINEAR), "not been fitted"),
         (lambda: fr.cross_validate(fr.Linear(), LINEAR, executor=4), "Executor"),

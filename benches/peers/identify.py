@@ -1,8 +1,8 @@
 """`identify`, which is what `freerun fit` runs, beside SysIdentPy and fastcan on measured records.
 
 Each peer's lags, degree and number of terms are tuned by free run on the last quarter of the training record, on
-standardised signals, and the winner is fitted again to the whole. fastcan's best three also get its multi-step fit.
-All are scored on the test record after a warm-up of 50. The field records lie in `field` under FREERUN_DATA.
+standardised signals, and the winner is fitted again to the whole. fastcan's best three also get 20 steps of its
+multi-step fit. All are scored on the test record after a warm-up of 50. The field records lie under FREERUN_DATA.
 """
 
 import argparse
@@ -51,9 +51,9 @@ def records() -> Iterator[tuple[str, fr.Data, fr.Data]]:
 
 
 def by_fastcan(u: np.ndarray, y: np.ndarray, lags: int, degree: int, terms: int, is_multistep: bool = False) -> Runner:
-    model = make_narx(u, y, terms, lags, degree, verbose=0).fit(
-        u, y, coef_init="one_step_ahead" if is_multistep else None
-    )
+    # Left to itself, the multi-step fit can run for hours.
+    options = {"coef_init": "one_step_ahead", "max_nfev": 20} if is_multistep else {}
+    model = make_narx(u, y, terms, lags, degree, verbose=0).fit(u, y, **options)
     return lambda u, y: model.predict(u[WARMUP - model.max_delay_ :], y_init=y[WARMUP - model.max_delay_ : WARMUP])[
         model.max_delay_ :
     ]

@@ -13,6 +13,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def write_atomically(path: PathLike, content: bytes) -> None:
     """The file has its old content or all of the new, whatever happens."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise FreerunError(f"Cannot write {os.fspath(path)!r}: it is a folder, device or pipe, not a file.")
     draft = target.parent / f".freerun-{uuid.uuid4().hex}.tmp"
     try:
         try:

@@ -1,25 +1,21 @@
-"""What every model family shares: the free run, its score, and the model file."""
+"""What every model family shares: the free run, its score and bands, and saving."""
 
 import contextlib
 import importlib
-import json
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
-from functools import partial
-from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self, overload
 
 import numpy as np
 
-from . import _core, _html
+from . import _html, _model_file
 from ._arrays import Array
 from ._bands import Bands, deviations
 from ._data import Data, Ports, Records, as_records
 from ._errors import FreerunError, warn, whole_number
-from ._files import PathLike, write_atomically
-from ._json import check_texts, restored
+from ._files import PathLike
+from ._json import restored
 from ._score import Score, score_of
 from ._search import Result
 from ._source import Source
@@ -27,9 +23,6 @@ from ._step import step_response
 from ._training.report import Report, heading
 from ._training.uncertainty import Uncertainty, error_text
 
-FORMAT, VERSION = "freerun-model", 1
-LARGEST_FILE = 250_000_000
-_SIZE_LIMIT = f"A model file holds up to {LARGEST_FILE // 10**6} MB."
 _DRAWS = 64
 _HOMES = {
     "ode": "_whitebox",
@@ -333,19 +326,13 @@ class Model(ABC):
 
     def save(self, path: PathLike) -> None:
         """Writes the model as JSON, which `fr.load` reads back. An existing file is replaced atomically."""
-        content = (self._to_json() + "\n").encode()
-        if len(content) > LARGEST_FILE:
-            raise FreerunError(f"The model is too large to save. {_SIZE_LIMIT} Pickle it instead.")
-        write_atomically(path, content)
+        _model_file.write(path, self._to_json())
 
     def _described(self) -> dict[str, Any]:
         return {"family": self._family} | self._describe()
 
     def _to_json(self) -> str:
-        header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "freerun": _core.__version__}
-        header |= {"source": asdict(self._source)} if self._source else {}
-        lines = (f"{json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in (header | self._described()).items())
-        return "{\n  " + ",\n  ".join(lines) + "\n}"
+        return _model_file.as_text(({"source": asdict(self._source)} if self._source else {}) | self._described())
 
     def __copy__(self) -> Self:
         model = object.__new__(type(self))
@@ -365,7 +352,7 @@ def shaped(outputs: Array, record: Data) -> Array:
 def by_name(models: Any) -> dict[str, Any]:
     """A dict as it is. The entries of a list are named after their classes."""
     if not isinstance(models, Mapping | list | tuple) or not models:
-        raise FreerunError(f"models must be a dict by name or a list, with at least one, not {models!r}.")
+        raise FreerunError(f"models must be a dict by name or a list, with at least one, not {models!r:.60}.")
     if isinstance(models, Mapping):
         return {str(name): model for name, model in models.items()}
     kinds = [type(model).__name__ for model in models]
@@ -376,58 +363,19 @@ def by_name(models: Any) -> dict[str, Any]:
 
 def load(path: PathLike) -> Any:
     """Reads a model that `save` wrote. The file is only data: nothing in it is run."""
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise FreerunError(f"load takes the path of a model file, not {path!r:.80}.")
-    try:
-        with open(path, "rb") as file:
-            # A pipe has no size to ask for.
-            pieces = list(islice(iter(partial(file.read, 10**6), b""), LARGEST_FILE // 10**6 + 1))
-        if sum(map(len, pieces)) > LARGEST_FILE:
-            raise FreerunError(f"It is too large. {_SIZE_LIMIT}")
-        description = _parsed(b"".join(pieces))
-        with _as_damage():
-            check_texts(description)
-        return restored_model(description)
-    except OSError as error:
-        raise FreerunError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from error
-    except FreerunError as error:
-        raise FreerunError(f"Cannot load {os.fspath(path)!r}. {error}") from None
+    return _model_file.read(path, restored_model)
 
 
 def _from_json(text: str) -> Model:
-    return restored_model(_parsed(text))
-
-
-def _parsed(text: str | bytes) -> dict[str, Any]:
-    try:
-        description = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FreerunError(f"It is cut short, or is not JSON: {error}.") from None
-    if not isinstance(description, dict) or description.get("format") != FORMAT:
-        raise FreerunError("It is not a freerun model file.")
-    if description.get("version") != VERSION:
-        raise FreerunError(
-            f"It has format version {description.get('version')!r}, and this freerun reads {VERSION}. Upgrade freerun."
-        )
-    return description
+    return restored_model(_model_file.parsed(text))
 
 
 def restored_model(description: dict[str, Any]) -> Model:
     if (family := str(description.get("family"))) not in _HOMES:
         raise FreerunError(f"This freerun has no model family {description.get('family')!r}. Upgrade freerun.")
     importlib.import_module(f".{_HOMES[family]}", __package__)
-    with _as_damage():
+    with _model_file.as_damage():
         model = Model._families[family]._restore(description)
         model._source = restored(Source, description["source"]) if "source" in description else None
         model._check_restored()
         return model
-
-
-@contextlib.contextmanager
-def _as_damage() -> Iterator[None]:
-    try:
-        yield
-    except FreerunError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise FreerunError(f"It is damaged ({type(error).__name__}: {error!s:.200}).") from None

@@ -1,6 +1,6 @@
 """Where in a file a model's signals were, so that another such file needs no explaining."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -11,3 +11,5 @@ class Source:
     time: str | None
     dt: float | None
     """As stated, where there is no column of times."""
+    formats: dict[str, str] = field(default_factory=dict)
+    """The format options without which such a file would be misread in silence."""

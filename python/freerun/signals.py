@@ -20,6 +20,8 @@ __all__ = ["chirp", "multisine", "noise", "prbs", "steps"]
 
 _MOST_BITS = 32
 
+_MOST_SAMPLES = 10**8
+
 
 def prbs(
     samples: int,
@@ -82,7 +84,7 @@ def multisine(
     array([3, 4, 5, 6])
     """
     samples, dt, rms, random = _checked(samples, dt, rms, seed)
-    period = samples if period is None else whole_number(period, "period", 3)
+    period = samples if period is None else whole_number(period, "period", 3, _MOST_SAMPLES)
     lines = lines_within(band, period, dt, odd)
     spectrum = np.zeros(period // 2 + 1, complex)
     spectrum[lines] = np.exp(2j * np.pi * random.random(len(lines)))
@@ -182,7 +184,7 @@ def _checked(samples: int, dt: float, rms: float, seed: int | None) -> tuple[int
     if finite_number(rms, "rms") < 0:
         raise FreerunError(f"rms cannot be negative, and is {rms!r}.")
     random = np.random.default_rng(None if seed is None else whole_number(seed, "seed", 0))
-    return whole_number(samples, "samples", 1), positive_number(dt, "dt"), float(rms), random
+    return whole_number(samples, "samples", 1, _MOST_SAMPLES), positive_number(dt, "dt"), float(rms), random
 
 
 def _ticks(samples: int, dt: float, clock_rate: float) -> np.ndarray[tuple[int], np.dtype[np.int64]]:

@@ -16,6 +16,7 @@ from .._search import Control, Options
 from .._settings import as_threads
 from .._text import aligned
 from .._training.report import heading
+from .._training.robust import check_loss
 from .._training.uncertainty import error_text
 from .._whitebox.warmup import DEFAULT_WARMUP
 from ..optimizers import Optimizer
@@ -119,8 +120,7 @@ class BlockModel(Framed):
         Raises:
             Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
         """
-        if loss not in ("squares", "huber"):
-            raise unknown_name("loss", loss, ["squares", "huber"])
+        check_loss(loss)
         if method is None and (ranges is not None or runs != 1 or executor is not None):
             raise FreerunError("executor, ranges and runs are for a named method, such as method=fr.optimizers.SADE().")
         with Control(Options(method, seed, runs, None, None, None, progress, executor), tuple) as control:

@@ -47,6 +47,7 @@ def parser() -> ArgumentParser:
     fit.add_argument(
         "--effort", type=float, default=1.0, help="the budget of work for black boxes (default: 1, about a minute)"
     )
+    fit.add_argument("--loss", choices=["squares", "huber"], default="squares", help="huber resists wild samples")
     fit.add_argument("--seed", type=int, default=0, help="(default: 0)")
     fit.add_argument("--threads", type=int, help="(default: every core)")
     fit.add_argument("--quiet", action="store_true", help="show no progress")

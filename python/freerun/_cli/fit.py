@@ -46,11 +46,11 @@ def run(options: Namespace) -> int:
 
     settings = {"seed": options.seed, "threads": options.threads, "progress": not options.quiet and None}
     if wanted:
-        model, ranking = wanted.fit(train, **settings), None
+        model, ranking = wanted.fit(train, loss=options.loss, **settings), None
     else:
         if not options.quiet:
             say(f"Trying the black-box families on {sum(map(len, train)):,} samples.")
-        model = (ranking := identify(train, effort=options.effort, **settings)).best
+        model = (ranking := identify(train, effort=options.effort, loss=options.loss, **settings)).best
     model = copy.copy(model)
     model._source = source
     # Before the checks, so that a failure or a Ctrl-C among those loses no fit.
@@ -84,7 +84,8 @@ def _source(options: Namespace, header: list[str], notes: list[str]) -> Source:
         time = time_column(header, inputs + outputs)
         taken = f"The column {time!r} was taken for the time" if time else "The rows were taken to be evenly spaced"
         notes.append(f"{taken}. --time or --dt says otherwise.")
-    return Source(inputs, outputs, time, options.dt)
+    kept = {name: value for name, value in formats_of(options).items() if name in ("time_unit", "missing")}
+    return Source(inputs, outputs, time, options.dt, kept)
 
 
 def _other_names(records: list[Data], paths: list[str]) -> list[str]:

@@ -26,6 +26,10 @@ from .records import columns_of, doubt_of_units, evenly_sampled, formats_of, rea
 def run(options: Namespace) -> int:
     check_targets([options.out], [options.model, options.file])
     model, notes, formats = load(options.model), list[str](), formats_of(options)
+    for option, value in model._source.formats.items() if model._source else ():
+        if option not in formats:
+            formats[option] = value
+            notes.append(in_options(f"The file is read with {option}={value!r}, as in the fit."))
     header = column_names(options.file, **formats)
     source = _source(model, options, header)
     record, name = _record(source, options, formats, notes), Path(options.file).name

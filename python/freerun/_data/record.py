@@ -228,6 +228,13 @@ def as_records(data: Records) -> list[Data]:
     return records  # type: ignore[return-value]
 
 
+def measured_records(data: Records) -> list[Data]:
+    records = as_records(data)
+    if any(record.y is None for record in records):
+        raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
+    return records
+
+
 def _sliced(signals: Signals | None, rows: slice) -> Signals | None:
     return signals[rows] if signals else None
 

@@ -12,10 +12,12 @@ from .._data import Data, Records
 from .._errors import FreerunError, positive_number, unknown_name, whole_number
 from .._json import restored
 from .._lagged import Frame, Lagged, Lags, LagsLike, Training
-from .._search import Control, Options
+from .._search import Control
+from .._search.blas import one_blas_thread
 from .._settings import as_threads
 from .._text import aligned
 from .._training.report import heading
+from .._training.robust import check_loss
 from .calibration import calibrated, sampled_spread
 from .kernels import Kernel, parts_of
 from .lag_sets import LagForm, lag_sets
@@ -130,9 +132,8 @@ class GPNARX(Lagged):
         """
         if method is not None:
             raise FreerunError(f"A GPNARX is fitted by its likelihood, and takes no method such as {method!r}.")
-        if loss not in ("squares", "huber"):
-            raise unknown_name("loss", loss, ["squares", "huber"])
-        with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
+        check_loss(loss)
+        with Control.plain(seed, progress) as control:
             fitted = self._fit(
                 without_wild(data) if loss == "huber" else Training.of(data),
                 {},
@@ -152,8 +153,6 @@ class GPNARX(Lagged):
         threads: int | None,
         control: Control,
     ) -> Self | None:
-        from threadpoolctl import threadpool_limits
-
         from . import regressor  # noqa: F401  (its libraries must be loaded before their threads can be limited)
 
         sets = lag_sets(self._form, training, fixed, threads)
@@ -165,7 +164,7 @@ class GPNARX(Lagged):
         ].clip(max=1e300)
         selection = Selection(training, (training.signals - centres) / spreads, lead, parts_of(self._kernel), control)
         # The matrices are small enough that a second thread of linear algebra only gets in the way.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             try:
                 selection.by_free_run(sets) if polish else selection.by_likelihood(sets)
             except KeyboardInterrupt:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._bands import deviations
-from .._data import Data, Ports, Records, as_records
+from .._data import Data, Ports, Records, measured_records
 from .._errors import FreerunError, unknown_name, warn
 from .._gp import GPNARX
 from .._gp.wild import is_wild
@@ -18,11 +18,12 @@ from .._json import restored
 from .._lagged import Training
 from .._model import FreeRun, Model, restored_model
 from .._narx import NARX, Linear
-from .._search import Control, Options
+from .._search import Control
 from .._settings import as_threads
 from .._text import aligned
 from .._training.experiment import Experiment
 from .._training.report import Report, heading
+from .._training.robust import check_loss
 from .._training.timing import discrete_interval
 from .._training.uncertainty import Uncertainty
 from .correction import EXACT, Correction, Trial, blended, corrected
@@ -142,12 +143,9 @@ class GreyBox(Model):
         """
         if method is not None and isinstance(self._black, GPNARX):
             raise FreerunError(f"A GPNARX is fitted by its likelihood, and takes no method such as {method!r}.")
-        if loss not in ("squares", "huber"):
-            raise unknown_name("loss", loss, ["squares", "huber"])
-        records, model = as_records(data), copy.copy(self)
-        if any(record.y is None for record in records):
-            raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
-        with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
+        check_loss(loss)
+        records, model = measured_records(data), copy.copy(self)
+        with Control.plain(seed, progress) as control:
             options = {"seed": control.seed, "threads": as_threads(threads), "progress": progress}
             if not self._white._is_ready:
                 try:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _RUN_IN, _USUAL_WARMUP, _RESTARTS = 500, 50, 8
 # In standard deviations of the training run: what only noise explains, and how much more a new record may vary.
 _UNUSUAL, _LEEWAY = 8.0, 2.0
+_LOOK_AHEAD, _SWING_WEIGHT = 1000, 10
 _MOST_SETTLING_SAMPLES = 10**7
 
 
@@ -26,7 +27,8 @@ def warmed(model: "Lagged", window: Array, inputs: Array) -> Array:
     lead, known, means = model.longest_lag, len(window), np.array([model._frame.means])
     guess = filled(window, means)
     pasts = model._frame.pasts
-    if pasts and known >= lead >= len(pasts[0].spreads) and (known > lead or not _is_usual(guess, pasts, means[0])):
+    may_doubt = bool(pasts) and known >= lead >= len(pasts[0].spreads)
+    if may_doubt and (known > lead or not _is_usual(guess, pasts, means[0])):
         return _through_noise(model, window, guess, inputs[lead:])
 
     outputs, is_fed = np.zeros((len(inputs), window.shape[1])), np.zeros((len(inputs), window.shape[1]), bool)
@@ -34,6 +36,8 @@ def warmed(model: "Lagged", window: Array, inputs: Array) -> Array:
     is_fed[lead : lead + known] = ~np.isnan(window) | (np.arange(known) < lead)[:, None]
     found = model._run(outputs, inputs, is_fed)
     np.copyto(found[:known], guess, where=is_fed[lead : lead + known])
+    if may_doubt and not np.abs((found - means) / model._frame.spreads).max() < _UNUSUAL:
+        return _through_noise(model, window, guess, inputs[lead:])
     return found
 
 
@@ -74,10 +78,12 @@ def _through_noise(model: "Lagged", window: Array, guess: Array, inputs: Array) 
         return np.concatenate([history, model._run_free(history, inputs[:end])])
 
     def errors(latest: Array) -> Array:
-        misses = np.where(np.isnan(window), 0, (run(latest, len(window)) - window) / noises)
-        return np.r_[
-            misses.ravel(), _surprises(latest.reshape(order, -1), frame.pasts, np.array(frame.means)) / _LEEWAY
-        ]
+        found = run(latest, max(len(window), _LOOK_AHEAD))
+        misses = np.where(np.isnan(window), 0, (found[: len(window)] - window) / noises)
+        # A start that fits the window can still set off a slow swing, far larger than the output ever was.
+        swings = _SWING_WEIGHT * (found - frame.means) / frame.spreads / len(found) ** 0.5
+        surprises = _surprises(latest.reshape(order, -1), frame.pasts, np.array(frame.means))
+        return np.r_[misses.ravel(), np.r_[surprises, swings.ravel()] / _LEEWAY]
 
     level = np.tile(guess[lead - order : lead].mean(axis=0), order)
     return run(solved(errors, level, np.tile(frame.spreads, order)), None)

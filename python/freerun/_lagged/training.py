@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import Array, Mask
-from .._data import Data, Ports, Records, as_records
+from .._data import Data, Ports, Records, measured_records
 from .._errors import FreerunError, warn
 from .._score import score_of
 from .._training.experiment import Experiment, moving_together
@@ -34,9 +34,7 @@ class Training:
     @classmethod
     def of(cls, data: Records, weights: Any = None) -> Self:
         """The channels are the first record's."""
-        records = as_records(data)
-        if any(record.y is None for record in records):
-            raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
+        records = measured_records(data)
         inputs, outputs = records[0].inputs, records[0].outputs
         for name in set(inputs) & set(outputs):
             raise FreerunError(f"{name!r} is both an input and an output. Rename one.")

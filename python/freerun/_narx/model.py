@@ -15,11 +15,12 @@ from .._errors import FreerunError, Interrupted, finite_number, unknown_name
 from .._json import restored
 from .._lagged import Frame, Lagged, Training
 from .._lagged.start import restart_error
-from .._search import Control, Options
+from .._search import Control
 from .._settings import as_threads
 from .._text import aligned
 from .._training.memory import WHITE
 from .._training.report import heading
+from .._training.robust import check_loss
 from . import fitting, responses
 from .choice import Choice, Job
 from .equation import Equation
@@ -142,13 +143,12 @@ class PolynomialModel(Lagged):
         Raises:
             Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
         """
-        if loss not in ("squares", "huber"):
-            raise unknown_name("loss", loss, ["squares", "huber"])
+        check_loss(loss)
         if criterion not in ("auto", "free_run", "one_step"):
             raise unknown_name("criterion", criterion, ["auto", "free_run", "one_step"])
         choose, training = self._chooser(method, polish), Training.of(data, weights)
         _check_sizes(training)
-        with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
+        with Control.plain(seed, progress) as control:
             try:
                 outcome, job = fitting.fitted(
                     choose,

@@ -32,6 +32,9 @@ def one_blas_thread() -> Iterator[None]:
     with _HOLDERS.lock:
         # Every thread sets it, because MKL has a limit for each.
         limit = threadpool_limits(1, "blas")
+        # threadpoolctl lets no other thread change OpenBLAS until this one has left a `with`.
+        with threadpool_limits(None):
+            pass
         if not _HOLDERS.count:
             _HOLDERS.first_limit = limit
         _HOLDERS.count += 1
@@ -41,4 +44,5 @@ def one_blas_thread() -> Iterator[None]:
         with _HOLDERS.lock:
             _HOLDERS.count -= 1
             if not _HOLDERS.count:
-                _HOLDERS.first_limit.restore_original_limits()
+                with _HOLDERS.first_limit:
+                    pass  # Leaving restores the limits.

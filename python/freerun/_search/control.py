@@ -87,6 +87,11 @@ class Control:
             self.checkpoint = Checkpoint(options.checkpoint, digest.hexdigest(), self.seed, options.seed is not None)
             self.seed = self.checkpoint.seed
 
+    @classmethod
+    def plain(cls, seed: int | None, progress: bool | None) -> Self:
+        """For work that has no optimiser, budget or checkpoint."""
+        return cls(Options(None, seed, 1, None, None, None, progress), tuple)
+
     @property
     def halt(self) -> str | None:
         """The status to stop with, if the search may not go on."""

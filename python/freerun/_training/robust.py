@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._arrays import Array
+from .._errors import unknown_name
 from .experiment import Experiment
 
 # In standard deviations. It keeps 95 % of the efficiency of squares on Gaussian noise.
@@ -57,3 +58,8 @@ def wild_samples(
                 'samples to NaN, or fit with loss="huber".'
             )
     return None
+
+
+def check_loss(loss: str) -> None:
+    if loss not in ("squares", "huber"):
+        raise unknown_name("loss", loss, ["squares", "huber"])

@@ -13,7 +13,7 @@ from .task import Task
 # An effect is how far the whole range would move the run, in tenths of the output's spread.
 _LEAST_EFFECT, _LEAST_STRENGTH = 1e-6, 1e-11
 # Differences across a switch are rough, and can give this much strength to a direction that has none.
-_ROUGH_STRENGTH = 1e-3
+_ROUGH_STRENGTH, _WIDEST = 1e-3, 0.03
 
 
 def spread_at(
@@ -48,9 +48,14 @@ def uncertainty(task: Task, point: Array, setup: Setup) -> Uncertainty:
     """Of the shared parameters, and of the first record's own."""
     axes = [axis for axis, name in enumerate(task.params + task.local) if is_users(name)]
     values, slopes = task.unknowns_at(point[None])[0], np.diag(task.slopes_at(point))
-    return Uncertainty.of(
-        [task.unknowns[axis] for axis in axes], values[axes], slopes[axes], spread_at(task, point, setup)
-    )
+    spread = spread_at(task, point, setup)
+    errors = np.sqrt(np.diag(spread.covariance))
+    if task.engine.switches and (width := min(2 * float(np.median(errors)), _WIDEST)) > 2 * trusted_slopes(task)[1]:
+        # A jagged cost looks more curved across a narrow difference than across a standard error.
+        wider = np.sqrt(np.diag(spread_at(task, point, setup, ("central", width)).covariance))
+        ratios = np.maximum(np.divide(wider, errors, out=np.ones(len(errors)), where=errors > 0), 1)
+        spread = spread._replace(covariance=spread.covariance * ratios * ratios[:, None])
+    return Uncertainty.of([task.unknowns[axis] for axis in axes], values[axes], slopes[axes], spread)
 
 
 def on_bounds(task: Task, point: Array) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._bayes import Posterior
-from .._data import Data, Ports, Records, as_records
+from .._data import Data, Ports, Records, as_records, measured_records
 from .._data.signals import as_floats
 from .._errors import FreerunError, Interrupted, finite_number, unknown_name, warn, whole_number
 from .._files import PathLike
@@ -19,6 +19,7 @@ from .._search import Control, Options
 from .._settings import as_threads, backend
 from .._training.experiment import Experiment
 from .._training.report import Report
+from .._training.robust import check_loss
 from .._training.timing import discrete_interval, timed_for_ode
 from .._training.weights import training_variances, with_weights
 from ..optimizers import Optimizer
@@ -127,8 +128,7 @@ class StateSpace(Model):
         Raises:
             Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
         """
-        if loss not in ("squares", "huber"):
-            raise unknown_name("loss", loss, ["squares", "huber"])
+        check_loss(loss)
         if criterion not in ("auto", "free_run", "one_step"):
             raise unknown_name("criterion", criterion, ["auto", "free_run", "one_step"])
         options = Options(method, seed, runs, max_evaluations, time_limit, checkpoint, progress, executor)
@@ -212,7 +212,7 @@ class StateSpace(Model):
             seed: One seed gives one result, on any number of threads.
             threads: How many to use. Left out, every core.
         """
-        seed = Control(Options(None, seed, 1, None, None, None, False), tuple).seed
+        seed = Control.plain(seed, False).seed
         model = self if self._findings and self._is_ready else self.fit(data, seed=seed, threads=threads)
         if model.report and model.report.loss == "huber":
             warn("The posterior takes the noise to be Gaussian, so wild samples count in full. Set them to NaN.")
@@ -343,9 +343,7 @@ class StateSpace(Model):
         self, records: list[Data], inputs: Ports, outputs: Ports, dt: float | None = None
     ) -> tuple[list[Experiment], float | None]:
         """Also gives the sample time, if the records have one in common."""
-        if any(record.y is None for record in records):
-            raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
-        experiments = [Experiment.of(record, inputs, outputs) for record in records]
+        experiments = [Experiment.of(record, inputs, outputs) for record in measured_records(records)]
         if self._spec.is_discrete:
             for experiment in experiments:
                 dt = discrete_interval(experiment, dt)

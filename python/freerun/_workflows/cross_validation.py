@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._arrays import Array
-from .._data import Data, Ports, Records, as_records
+from .._data import Data, Ports, Records, measured_records
 from .._errors import FreerunError, muted, whole_number
+from .._greybox import GreyBox
 from .._lagged import Framed
 from .._model import Model, by_name
-from .._search import Control, Options
+from .._search import Control
 from .._search.executors import results
 from .ranking import Contender, Entry, Ranking, ranked
 
@@ -32,6 +33,8 @@ class Fold:
     def of(cls, records: Sequence[Data], fold: int, folds: int) -> "Fold":
         """The records are taken end to end, less their warm-ups."""
         sizes = np.array([len(record) - _warmup(record) for record in records])
+        if sizes.sum() < folds:
+            raise FreerunError(f"{sizes.sum()} samples are too few to hold out {folds} blocks.")
         first, end = (sizes.sum() * n // folds - (np.cumsum(sizes) - sizes) for n in (fold, fold + 1))
         ends = zip(records, first.clip(0, sizes).tolist(), end.clip(0, sizes).tolist(), strict=True)
         return cls(records, [range(_warmup(record) + a, _warmup(record) + b) for record, a, b in ends])
@@ -54,7 +57,11 @@ class Recipe(NamedTuple):
     options: Mapping[str, Any] = {}
 
     def fitted(self, records: Sequence[Data], seed: int, threads: int | None) -> Any:
-        return self.model.fit(records, seed=seed, threads=threads, progress=False, **self.options)
+        model, settings = copy.copy(self.model), {"seed": seed, "threads": threads, "progress": False}
+        # A grey box keeps a fitted white box, which may have seen the held-out samples.
+        if isinstance(model, GreyBox) and model.white.report:
+            model._white = model.white.fit(records, **settings)
+        return model.fit(records, **settings, **self.options)
 
 
 class Attempt(NamedTuple):
@@ -94,7 +101,7 @@ def cross_validate(
     for name, model in named.items():
         if not isinstance(model, Model):
             raise FreerunError(f"{name!r} must be a model, not {model!r}.")
-    with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
+    with Control.plain(seed, progress) as control:
         return held_out_ranking(
             {name: Recipe(model) for name, model in named.items()},
             [Fold.of(records, fold, folds) for fold in range(folds)],
@@ -102,13 +109,6 @@ def cross_validate(
             executor,
             threads,
         )
-
-
-def measured_records(data: Records) -> list[Data]:
-    records = as_records(data)
-    if any(record.y is None for record in records):
-        raise FreerunError("Every record needs measured outputs to be fitted to. Give the Data a y.")
-    return records
 
 
 def held_out_ranking(

@@ -1,17 +1,18 @@
 """`identify`: the best model that can be had without equations."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .._blocks import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein
 from .._blocks.model import BlockModel
-from .._data import Data, Records
+from .._data import Data, Records, measured_records
 from .._errors import FreerunError, Interrupted, positive_number
 from .._gp import GPNARX
 from .._lagged import Training
 from .._narx import NARX, Linear
-from .._search import Control, Options
+from .._search import Control
 from .._search.executors import results
-from .cross_validation import Fold, Recipe, held_out_ranking, measured_records
+from .._training.robust import check_loss
+from .cross_validation import Fold, Recipe, held_out_ranking
 from .ranking import Ranking, size_of
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def identify(
     *,
     seed: int | None = None,
     effort: float = 1.0,
+    loss: Literal["squares", "huber"] = "squares",
     executor: "Executor | None" = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -43,6 +45,7 @@ def identify(
         seed: One seed gives one result, on any threads or executor.
         effort: The budget of work. One is up to about a minute on two cores, before the winner's last fit. More
             holds out more blocks of a long record, and less holds out fewer and then leaves slow families out.
+        loss: "huber" resists wild samples in every fit.
         executor: A `concurrent.futures.Executor` to hand each fit to.
         threads: For each fit. Left out, every core, or one under an executor.
         progress: Whether to show a bar. Left out, one appears on a terminal when the work is long.
@@ -51,13 +54,16 @@ def identify(
         Interrupted: On Ctrl-C. Its `best` ranks the families that were finished, without the last fit.
     """
     records, effort = measured_records(data), positive_number(effort, "effort")
+    check_loss(loss)
     training = Training.of(records)
     _ = training.variances
     sample = _excerpt(records, max(int(effort * _SAMPLES_IN_FOLD), 2000))
     count = min(max(int(effort * _SAMPLES_IN_FOLDS) // sum(map(len, sample)), 1), _FOLDS)
     folds = [Fold.of(sample, fold, _FOLDS) for fold in sorted([3, 1, 2, 0][:count])]
-    families = _families(training, effort)
-    with Control(Options(None, seed, 1, None, None, None, progress), tuple) as control:
+    families = {
+        name: own._replace(options={**own.options, "loss": loss}) for name, own in _families(training, effort).items()
+    }
+    with Control.plain(seed, progress) as control:
         ranking = held_out_ranking(families, folds, control, executor, threads)
         control.delivered(ranking)
         best = ranking[0]

@@ -9,12 +9,15 @@ import numpy as np
 
 from .. import _html
 from .._arrays import Array
+from .._blocks import Polynomial
+from .._blocks.model import BlockModel
 from .._data import Records, as_records
-from .._errors import FreerunError
+from .._errors import FreerunError, unknown_name
 from .._gp import GPNARX
 from .._greybox import GreyBox
+from .._lagged import Framed
 from .._model import Model, by_name
-from .._narx import Linear
+from .._narx import NARX, Linear
 from .._score import Score, score_of
 from .._text import aligned
 from .._training.experiment import Experiment
@@ -61,7 +64,10 @@ class Ranking:
         return iter(self.entries)
 
     def __getitem__(self, which: int | str) -> Entry:
-        return {entry.name: entry for entry in self}[which] if isinstance(which, str) else self.entries[which]
+        names = [entry.name for entry in self]
+        if isinstance(which, str) and which not in names:
+            raise unknown_name("model", which, names)
+        return self.entries[names.index(which) if isinstance(which, str) else which]
 
     def rows(self) -> list[tuple[str, ...]]:
         """A table, with its header first."""
@@ -123,7 +129,7 @@ def ranked(contenders: Sequence[Contender], measured: Array) -> Ranking:
     entries.sort(key=lambda entry: (_nmse(entry), entry.size))
     least = entries[0]
     close = [entry for entry in entries if entry is least or _is_within_noise(errors[entry.name], errors[least.name])]
-    best = min(close, key=lambda entry: (not isinstance(entry.model, Linear), entry.size))
+    best = min(close, key=lambda entry: (isinstance(entry.model, Framed) and not _is_linear(entry.model), entry.size))
     others = [entry for entry in entries if entry is not best]
     if best is not least:
         best = best._replace(note=f"Simpler than {least.name}, and within noise of it.")
@@ -137,6 +143,15 @@ def size_of(model: Any) -> int:
     if isinstance(model, GPNARX):
         return sum(len(own.weights) for member in model._fits for own in member.posteriors)
     return len(getattr(model, "free", model.params))
+
+
+def _is_linear(model: Any) -> bool:
+    """Any family may turn out to be."""
+    if isinstance(model, BlockModel):
+        return all(curve.shape == Polynomial(1) for curve in model._fitted.chain.curves.values())
+    return isinstance(model, Linear | NARX) and all(
+        len(t.factors) <= 1 and t.own is None for t in model._equation.coefficients
+    )
 
 
 def _nmse(entry: Entry) -> float:
@@ -169,9 +184,9 @@ def _verdict(ranking: Ranking) -> str:
         return "Every model's free run diverged."
     if not error < 100:
         return f"Nothing beats the mean: the best, {best.name}, has an NMSE of {error:.3g} %. Do not rely on it."
-    rivals = [entry for entry in ranking if isinstance(entry.model, Linear)]
+    rivals = [entry for entry in ranking if _is_linear(entry.model)]
     weak = " That leaves much of the output unexplained." * (error > 25)
-    if isinstance(best.model, Linear) and len(rivals) < len(ranking):
+    if _is_linear(best.model) and len(rivals) < len(ranking):
         return f"Nothing clearly beats the linear model, whose NMSE is {error:.3g} %.{weak}"
     against = f", against {_nmse(rivals[0]):.3g} % for the linear model" if rivals and rivals[0] is not best else ""
     return f"{best.name} simulates best, with an NMSE of {error:.3g} %{against}.{weak}"

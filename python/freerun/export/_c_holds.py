@@ -86,7 +86,7 @@ class Channel(NamedTuple):
 def window(channels: Sequence[Channel]) -> tuple[int, int]:
     """The latency, and how many samples of each input are kept."""
     if (late := max((channel.late for channel in channels), default=0)) > _LONGEST_DELAY:
-        raise FreerunError(f"A delay of {late:.3g} samples is too long to keep in memory. Give a longer dt.")
+        raise FreerunError(f"A delay of {late:.3g} samples is over the limit of {_LONGEST_DELAY:,}. Give a longer dt.")
     latency = max([0, *(channel.ahead for channel in channels)])
     return latency, latency + 1 + max((channel.behind for channel in channels), default=0)
 

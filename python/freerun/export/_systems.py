@@ -57,7 +57,7 @@ def from_lags(table: Array) -> System:
 def delay(samples: int, inputs: int = 1, which: int = 0) -> System:
     """Gives one of some inputs that many samples late."""
     if samples > _LONGEST_DELAY:
-        raise FreerunError(f"A delay of {samples:,} samples would need as many states. Give a longer dt.")
+        raise FreerunError(f"A delay of {samples:,} samples is over the limit of {_LONGEST_DELAY:,}. Give a longer dt.")
     table = np.zeros((samples + 1, 1, 1 + inputs))
     table[samples, 0, 1 + which] = 1
     return from_lags(table)
