@@ -36,7 +36,7 @@ def warmed(model: "Lagged", window: Array, inputs: Array) -> Array:
     is_fed[lead : lead + known] = ~np.isnan(window) | (np.arange(known) < lead)[:, None]
     found = model._run(outputs, inputs, is_fed)
     np.copyto(found[:known], guess, where=is_fed[lead : lead + known])
-    if may_doubt and not np.abs((found - means) / model._frame.spreads).max() < _UNUSUAL:
+    if may_doubt and not (np.abs(found - means) < _UNUSUAL * np.array(model._frame.spreads)).all():
         return _through_noise(model, window, guess, inputs[lead:])
     return found
 

@@ -129,7 +129,14 @@ def ranked(contenders: Sequence[Contender], measured: Array) -> Ranking:
     entries.sort(key=lambda entry: (_nmse(entry), entry.size))
     least = entries[0]
     close = [entry for entry in entries if entry is least or _is_within_noise(errors[entry.name], errors[least.name])]
-    best = min(close, key=lambda entry: (isinstance(entry.model, Framed) and not _is_linear(entry.model), entry.size))
+    best = min(
+        close,
+        key=lambda entry: (
+            isinstance(entry.model, Framed) and not _is_linear(entry.model),
+            entry.size,
+            not isinstance(entry.model, Linear),
+        ),
+    )
     others = [entry for entry in entries if entry is not best]
     if best is not least:
         best = best._replace(note=f"Simpler than {least.name}, and within noise of it.")
@@ -186,7 +193,7 @@ def _verdict(ranking: Ranking) -> str:
         return f"Nothing beats the mean: the best, {best.name}, has an NMSE of {error:.3g} %. Do not rely on it."
     rivals = [entry for entry in ranking if _is_linear(entry.model)]
     weak = " That leaves much of the output unexplained." * (error > 25)
-    if _is_linear(best.model) and len(rivals) < len(ranking):
-        return f"Nothing clearly beats the linear model, whose NMSE is {error:.3g} %.{weak}"
+    if _is_linear(best.model) and len(ranking) > 1 and not all(isinstance(entry.model, Linear) for entry in ranking):
+        return f"Nothing clearly beats the linear model, with an NMSE of {error:.3g} %.{weak}"
     against = f", against {_nmse(rivals[0]):.3g} % for the linear model" if rivals and rivals[0] is not best else ""
     return f"{best.name} simulates best, with an NMSE of {error:.3g} %{against}.{weak}"
