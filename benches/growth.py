@@ -136,6 +136,12 @@ CALLS: dict[str, tuple[Callable[[int], Callable[[], Any]], int, str]] = {
 }
 
 
+def _seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def timed(name: str, sizes: list[int], backend: str | None = None) -> tuple[list[float], float]:
     """The seconds at each size, after a first call that pays for the imports, and the peak MB."""
     os.environ.update({"FREERUN_BACKEND": backend} if backend else {})
@@ -144,9 +150,10 @@ def timed(name: str, sizes: list[int], backend: str | None = None) -> tuple[list
         os.chdir(folder)
         seconds = []
         for size in [sizes[0]] * (name != "identify") + sizes:
-            work, start = CALLS[name][0](size), time.perf_counter()
-            work()
-            seconds.append(time.perf_counter() - start)
+            work = CALLS[name][0](size)
+            first = _seconds(work)
+            # A quick call's first time is mostly that of touching fresh memory.
+            seconds.append(min(first, _seconds(work)) if first < 1.5 else first)
     return seconds[-len(sizes) :], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from .._data import Data
 from .._data.channels import folded
@@ -129,5 +130,4 @@ def _as_csv(names: list[str], rows: Any) -> str:
     writer = csv.writer(text, lineterminator="\n")
     # A spreadsheet takes a cell that begins so for a formula, and an apostrophe keeps it text.
     writer.writerow("'" * name.lstrip().startswith(("=", "+", "-", "@")) + name for name in names)
-    writer.writerows(rows.tolist())
-    return text.getvalue()
+    return text.getvalue() + pl.from_numpy(rows, orient="row").write_csv(include_header=False)

@@ -1,6 +1,7 @@
 """scikit-learn's regressor, with a faster likelihood. Importing it is slow, so that waits until a fit needs it."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from .kernels import Kernel
 # In standard deviations of the signals, and of the logarithm. With more lags, each needs a longer scale.
 _USUAL_LENGTH, _LENGTH_SPREAD = 2.0, 1.0
 _MOSTLY_NOISE, _WILD = 0.5, 6
+# For L-BFGS-B. A longer memory than SciPy's ten steps costs nothing beside a likelihood, and saves many of them.
+_ROUGHLY, _FULLY = {"maxfun": 80, "ftol": 1e-5}, {"maxcor": 100, "ftol": 1e-7}
 
 
 class Regressor(GaussianProcessRegressor):  # type: ignore[misc]
@@ -45,14 +48,14 @@ def usual_length(dimensions: int) -> float:
     return _USUAL_LENGTH * max(dimensions, 1) ** 0.5
 
 
-def _roughly(objective: Any, first: Array, bounds: Array) -> tuple[Array, float]:
+def _descended(options: dict[str, float], objective: Any, first: Array, bounds: Array) -> tuple[Array, float]:
     from scipy.optimize import minimize
 
     def finite(theta: Array) -> tuple[float, Array]:
         value, gradient = objective(theta)
         return min(value, 1e9), gradient
 
-    found = minimize(finite, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 80, "ftol": 1e-5})
+    found = minimize(finite, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return found.x, float(found.fun)
 
 
@@ -73,7 +76,9 @@ def _climbed(
     parts: tuple[str, ...], points: Array, targets: Array, has_prior: bool, length: float
 ) -> tuple[Kernel, float]:
     first = Kernel.first(parts, points.shape[1], length, 0.01).for_scikit_learn()
-    regressor = Regressor(first, parts=parts, has_prior=has_prior, optimizer=_roughly if has_prior else "fmin_l_bfgs_b")
+    regressor = Regressor(
+        first, parts=parts, has_prior=has_prior, optimizer=partial(_descended, _ROUGHLY if has_prior else _FULLY)
+    )
     # A length scale on its upper bound only means that a lag is not needed.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         regressor.fit(points, targets)
