@@ -74,11 +74,11 @@ class Done(Exception):
     pass
 
 
-def by_radau(case: Case, values: Sequence[float], rtol: float) -> np.ndarray:
+def by_radau(case: Case, values: Sequence[float], rtol: float, drive: Any = None) -> np.ndarray:
     p = SimpleNamespace(**dict(zip(case.truth, values, strict=True)))
     start, tolerances = list(case.start.values()), {"rtol": rtol, "atol": case.smallest * rtol / 1e-6}
     found = solve_ivp(
-        lambda t, x: case.rates(x, case.drive(t), p), case.t[[0, -1]], start, "Radau", case.t, **tolerances
+        lambda t, x: case.rates(x, (drive or case.drive)(t), p), case.t[[0, -1]], start, "Radau", case.t, **tolerances
     )
     return found.y[[list(case.start).index(name) for name in case.outputs]].T
 
@@ -97,9 +97,15 @@ def row(case: Case, seeds: int, patience: float) -> list[object]:
         costs.append(np.mean([*model.with_params().fit(data, seed=seed, progress=False).report.nmse.values()]))
         seconds.append(time.perf_counter() - start)
 
+    def patient_drive(t: float) -> float:
+        # One solve at a wild trial can outlast any patience.
+        if time.perf_counter() > start + patience:
+            raise Done
+        return case.drive(t)
+
     def residuals(logs: np.ndarray) -> np.ndarray:
-        scaled = ((by_radau(case, np.exp(logs), 1e-6) - y) / y.std(axis=0)).ravel()
-        if 100 * np.mean(scaled**2) <= 1.01 * min(costs) or time.perf_counter() > start + patience:
+        scaled = ((by_radau(case, np.exp(logs), 1e-6, patient_drive) - y) / y.std(axis=0)).ravel()
+        if 100 * np.mean(scaled**2) <= 1.01 * min(costs):
             raise Done
         return scaled
 

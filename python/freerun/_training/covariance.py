@@ -5,6 +5,7 @@ residuals, and from the correlation between their innovations.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from .._arrays import Array
 
 _MOST_CELLS, _LEAST_SAMPLES = 500_000, 200
 _HIGHEST_ORDER = 100
+# With this many samples for each unknown, white residuals need only the textbook formula.
+_PLENTY = 200
 # In the deviance, for each coefficient. Akaike's 2 lets white noise pass for coloured too often.
 _CHARGE = 4.0
 
@@ -56,6 +59,13 @@ def spread_of(curvature: Array, stretches: Sequence[Stretch], least_effect: floa
     whitening = directions[:, is_known] / np.sqrt(strengths[is_known]) / sizes[:, None]
     spectra, covariance = [_Spectra(stretch) for stretch in stretches if len(stretch.rows)], np.zeros(curvature.shape)
 
+    inverse, null = whitening @ whitening.T, directions[:, ~is_known] / sizes[:, None]
+    if not is_known.any():
+        return Spread(covariance, inverse, null, sizes)
+    filters, innovations = _noise_model(spectra, covariance)
+    if len(filters) == 1 and not filters[:, 1:].any() and sum(s.pairs[0, 0] for s in spectra) > _PLENTY * len(sizes):
+        return Spread(innovations * inverse, inverse, null, sizes)
+
     def summed(blocks: Sequence[Array]) -> Array:
         total = np.zeros(curvature.shape)
         for own, block in zip(spectra, blocks, strict=True):
@@ -66,8 +76,8 @@ def spread_of(curvature: Array, stretches: Sequence[Stretch], least_effect: floa
     shares, turn = np.linalg.eigh(summed([own.curvature for own in spectra]))
     scaling, is_seen = turn / np.sqrt(np.maximum(shares, 1e-300)), shares > 1e-6
     # The fit has absorbed some of the noise, just where it matters. A second round puts that back.
-    for _ in range(2 if is_seen.any() else 0):
-        filters, innovations = _noise_model(spectra, covariance)
+    for attempt in range(2 if is_seen.any() else 0):
+        filters, innovations = _noise_model(spectra, covariance) if attempt else (filters, innovations)
         middle = (
             scaling[:, is_seen].T
             @ summed([own.products(filters, innovations) for own in spectra])
@@ -75,22 +85,31 @@ def spread_of(curvature: Array, stretches: Sequence[Stretch], least_effect: floa
         )
         seen, unseen = whitening @ turn[:, is_seen], whitening @ turn[:, ~is_seen]
         covariance = seen @ middle @ seen.T + np.diag(middle).max() * unseen @ unseen.T
-    return Spread(covariance, whitening @ whitening.T, directions[:, ~is_known] / sizes[:, None], sizes)
+    return Spread(covariance, inverse, null, sizes)
 
 
 class _Spectra:
     """A stretch in the frequency domain, where colouring is a product."""
 
     def __init__(self, stretch: Stretch) -> None:
-        rows, self.places = np.nan_to_num(stretch.rows, posinf=0, neginf=0), np.ix_(stretch.axes, stretch.axes)
-        self.samples, slopes = len(rows), rows.reshape(-1, rows.shape[2])[:, :-1]
-        self.curvature = slopes.T @ slopes
+        self._rows = rows = (
+            stretch.rows if np.isfinite(stretch.rows).all() else np.nan_to_num(stretch.rows, posinf=0, neginf=0)
+        )
+        self.samples, self.places = len(rows), np.ix_(stretch.axes, stretch.axes)
         # The padding keeps the end from wrapping round to the start.
         needed = len(rows) + min(len(rows), 2000) + _HIGHEST_ORDER
         self.length = min(factor << (needed // factor).bit_length() for factor in (4, 5, 6))
-        transform = np.fft.rfft(np.ascontiguousarray(rows.transpose(1, 2, 0)), self.length)
-        self.slopes, self.residuals = transform[:, :-1], transform[:, -1]
+        self.residuals = np.fft.rfft(rows[:, :, -1].T, self.length)
         self.pairs = self._lagged(np.abs(np.fft.rfft(rows.any(axis=2).T, self.length)) ** 2).round()
+
+    @cached_property
+    def slopes(self) -> Any:
+        return np.fft.rfft(np.ascontiguousarray(self._rows[:, :, :-1].transpose(1, 2, 0)), self.length)
+
+    @property
+    def curvature(self) -> Array:
+        slopes = self._rows.reshape(-1, self._rows.shape[2])[:, :-1]
+        return slopes.T @ slopes
 
     def _lagged(self, powers: Array) -> Array:
         return np.fft.irfft(powers, self.length)[:, : _HIGHEST_ORDER + 1]
