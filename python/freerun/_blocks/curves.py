@@ -47,7 +47,7 @@ class Shape(ABC):
 
     def guesses(self, z: Array, wanted: Array) -> list[tuple[float, ...]]:
         """Values that bring the curve near `wanted`. This serves the kinds that are linear in them."""
-        columns = [self.value(unit, z) + 0 * z for unit in np.eye(len(self.names))]
+        columns = [self.value(unit, z) + 0 * z for unit in np.eye(len(self.names)).tolist()]
         return [_least_squares(columns, wanted)]
 
 

@@ -101,7 +101,7 @@ class Regrid:
         ratio = dt / float(finest)
         oversampling = round(ratio) if clock.dt and math.isclose(ratio, round(ratio)) else math.ceil(3 * ratio)
         oversampling = min(oversampling, _MOST_SAMPLES // len(grid), 100_000) if is_coarser else 1
-        return cls(times, grid, dt, period, gaps_in(times, gap), oversampling)
+        return cls(np.asarray(times, float), grid, dt, period, gaps_in(np.asarray(times, float), gap), oversampling)
 
     def input(self, values: Array, hold: str | None) -> Array:
         hold = assumed_hold(values, hold)

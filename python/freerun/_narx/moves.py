@@ -75,7 +75,7 @@ class _Tableau:
         return tableau
 
     def proposal(self, starts: Sequence[float]) -> Proposal:
-        places = sorted(np.flatnonzero(self.is_in), key=self.terms.__getitem__)
+        places = sorted(np.flatnonzero(self.is_in).tolist(), key=self.terms.__getitem__)
         coefficients = (self.matrix[-1, places] * self.units[places]).tolist()
         return Proposal(Fit([self.terms[place] for place in places], coefficients, starts), self.cost)
 

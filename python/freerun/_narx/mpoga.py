@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,7 +119,9 @@ class Evolution:
 
     def run(self, random: np.random.Generator, progress: Progress) -> None:
         method, count = self._method, len(self._terms)
-        paths = np.array([random.permutation(count) for _ in range(method.population)])
+        paths: Any = np.array([random.permutation(count) for _ in range(method.population)])
+        errors: Any
+        sizes: Any
         errors, sizes = self._scored(paths)
         for generation in range(method.generations):
             chances = fitness(errors, sizes, method.cutoff2)
