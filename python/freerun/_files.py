@@ -10,11 +10,18 @@ from ._errors import FreerunError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+def check_replaceable(path: PathLike) -> None:
+    """A file is written by putting a new one in its place, which would destroy a device or a pipe."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise FreerunError(
+            f"Cannot write {os.fspath(path)!r}: it is not a file, but a folder, device or pipe. Name a file."
+        )
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     """The file has its old content or all of the new, whatever happens."""
     target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise FreerunError(f"Cannot write {os.fspath(path)!r}: it is a folder, device or pipe, not a file.")
+    check_replaceable(path)
     draft = target.parent / f".freerun-{uuid.uuid4().hex}.tmp"
     try:
         try:

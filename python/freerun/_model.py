@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, ClassVar, NamedTuple, Self, overload
 
@@ -23,6 +23,7 @@ from ._step import step_response
 from ._training.report import Report, heading
 from ._training.uncertainty import Uncertainty, error_text
 
+DEFAULT_WARMUP = 50
 _DRAWS = 64
 _HOMES = {
     "ode": "_whitebox",
@@ -187,7 +188,7 @@ class Model(ABC):
             if record.y is None:
                 raise FreerunError("A prediction needs measured outputs. Give the Data a y, or call simulate.")
             predicted = self._predictions(record, horizon)
-            self._warn_of_divergence(record, next(map(int, np.flatnonzero(np.isnan(predicted).any(axis=1))), None))
+            self._warn_of_divergence(record, first_failure(predicted))
             runs.append(shaped(predicted, record))
         return runs[0] if isinstance(data, Data) else runs
 
@@ -220,13 +221,13 @@ class Model(ABC):
         """
         if horizon not in (None, 1):
             raise FreerunError(f"Bands are for the free run, or for horizon=1, not {horizon!r}.")
-        found, reach = [], deviations(level)
-        for record in as_records(data):
-            mean, spread = self._mean_and_spread(record, horizon, warmup, whole_number(seed, "seed", 0))
-            found.append(
-                Bands(*(shaped(self._limited(mean + side * reach * spread, side), record) for side in (-1, 0, 1)))
-            )
-        return found[0] if isinstance(data, Data) else found
+        reach, seed = deviations(level), whole_number(seed, "seed", 0)
+
+        def runs(record: Data) -> list[Array]:
+            mean, spread = self._mean_and_spread(record, horizon, warmup, seed)
+            return [self._limited(mean + side * reach * spread, side) for side in (-1, 0, 1)]
+
+        return banded(data, runs)
 
     def _mean_and_spread(self, record: Data, horizon: int | None, warmup: int | None, seed: int) -> tuple[Array, Array]:
         if not self.report:
@@ -347,6 +348,16 @@ class Model(ABC):
 def shaped(outputs: Array, record: Data) -> Array:
     is_column = record.y is not None and record.y.shape[1:] == (1,)
     return outputs[:, 0] if outputs.shape[1] == 1 and not is_column else outputs
+
+
+def banded(data: Records, runs: Callable[[Data], Iterable[Array]]) -> Any:
+    """Each record's lower, mean and upper runs as `Bands`: one for a record, and a list for a list."""
+    found = [Bands(*(shaped(run, record) for run in runs(record))) for record in as_records(data)]
+    return found[0] if isinstance(data, Data) else found
+
+
+def first_failure(outputs: Array) -> int | None:
+    return next(map(int, np.flatnonzero(np.isnan(outputs).any(axis=1))), None)
 
 
 def by_name(models: Any) -> dict[str, Any]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import _html
 from .._arrays import Array
-from .._bands import Bands, deviations
-from .._data import Data, Records, as_records
+from .._bands import deviations
+from .._data import Data, Records
 from .._errors import FreerunError, positive_number, unknown_name
-from .._model import by_name, shaped
+from .._model import banded, by_name
 from .._text import aligned
 from .posterior import Posterior
 
@@ -38,12 +38,14 @@ class ModelAverage:
     def bands(self, data: Records, *, level: float = 0.95, warmup: int | None = None) -> Any:
         """As a model's `bands`, for the mixture of the models' predictions."""
         shares = {name: share for name, share in self.probabilities.items() if share > _NEGLIGIBLE}
-        weights, reach, found = np.array([*shares.values()]) / sum(shares.values()), deviations(level), []
-        for record in as_records(data):
+        weights, reach = np.array([*shares.values()]) / sum(shares.values()), deviations(level)
+
+        def runs(record: Data) -> list[Array]:
             means, spreads = np.stack([self.posteriors[name]._mean_and_spread(record, warmup) for name in shares], 1)
             lower, upper = (_quantile(weights, means, spreads, side * reach) for side in (-1, 1))
-            found.append(Bands(*(shaped(run, record) for run in (lower, np.tensordot(weights, means, 1), upper))))
-        return found[0] if isinstance(data, Data) else found
+            return [lower, np.tensordot(weights, means, 1), upper]
+
+        return banded(data, runs)
 
     def __str__(self) -> str:
         return "\n".join(aligned(self._rows()))

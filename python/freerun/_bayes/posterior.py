@@ -8,10 +8,10 @@ import numpy as np
 
 from .. import _html
 from .._arrays import Array
-from .._bands import Bands, deviations
-from .._data import Data, Records, as_records
+from .._bands import deviations
+from .._data import Data, Records
 from .._errors import FreerunError
-from .._model import Model, shaped
+from .._model import Model, banded, first_failure
 from .._text import aligned
 
 _RUNS_IN_BANDS = 200
@@ -65,11 +65,13 @@ class Posterior:
 
     def bands(self, data: Records, *, level: float = 0.95, warmup: int | None = None) -> Any:
         """As a model's `bands`, from the mean of the samples' free runs, their scatter and the noise."""
-        found, reach = [], deviations(level)
-        for record in as_records(data):
+        reach = deviations(level)
+
+        def runs(record: Data) -> list[Array]:
             mean, spread = self._mean_and_spread(record, warmup)
-            found.append(Bands(*(shaped(mean + side * reach * spread, record) for side in (-1, 0, 1))))
-        return found[0] if isinstance(data, Data) else found
+            return [mean + side * reach * spread for side in (-1, 0, 1)]
+
+        return banded(data, runs)
 
     def to_arviz(self) -> Any:
         """With each run as a chain. It needs the package arviz."""
@@ -117,5 +119,5 @@ class Posterior:
             run = self.model._nudged(values)._free_run(record, warmup, None).outputs
             with np.errstate(all="ignore"):
                 squares, mean = squares + (run - mean) ** 2 * (count - 1) / count, mean + (run - mean) / count
-        self.model._warn_of_divergence(record, next(map(int, np.flatnonzero(np.isnan(mean).any(axis=1))), None))
+        self.model._warn_of_divergence(record, first_failure(mean))
         return mean, np.sqrt(squares / count + self._noise**2)

@@ -10,7 +10,7 @@ from .._arrays import Array
 from .._data import Data, Records, as_records
 from .._errors import FreerunError, finite_number, unknown_name, whole_number
 from .._lagged import Framed
-from .._model import FreeRun
+from .._model import DEFAULT_WARMUP, FreeRun
 from .._score import Score
 from .._search import Control, Options
 from .._settings import as_threads
@@ -18,7 +18,6 @@ from .._text import aligned
 from .._training.report import heading
 from .._training.robust import check_loss
 from .._training.uncertainty import error_text
-from .._whitebox.warmup import DEFAULT_WARMUP
 from ..optimizers import Optimizer
 from . import workflow
 from .curves import Static

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import FreerunError
-from .._files import write_atomically
+from .._files import check_replaceable, write_atomically
 from .._reading import FORMAT_OPTIONS
 
 UNRELIABLE = 3
@@ -51,9 +51,7 @@ def check_targets(targets: Iterable[str | None], sources: Iterable[str | None]) 
         path = Path(target).resolve()
         if path in taken or (path.exists() and any(other.exists() and path.samefile(other) for other in taken)):
             raise FreerunError(f"{target!r} is named twice, and would be written over. Choose another name.")
-        # A file is written by putting a new one in its place, which would destroy a device or a pipe.
-        if os.path.exists(target) and not os.path.isfile(target):
-            raise FreerunError(f"Cannot write {target!r}: it is a folder, a device or a pipe. Name a file.")
+        check_replaceable(target)
         if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
             raise FreerunError(f"Cannot write {target!r}: its folder is missing or read-only.")
         taken.add(path)

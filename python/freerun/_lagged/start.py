@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._errors import FreerunError, finite_number, unknown_name
+from .._model import DEFAULT_WARMUP
 from .._training.solving import solved
 from .frame import UsualPast
 from .lags import Lag
@@ -15,7 +16,7 @@ from .training import Training, filled
 if TYPE_CHECKING:
     from .model import Lagged
 
-_RUN_IN, _USUAL_WARMUP, _RESTARTS = 500, 50, 8
+_RUN_IN, _RESTARTS = 500, 8
 # In standard deviations of the training run: what only noise explains, and how much more a new record may vary.
 _UNUSUAL, _LEEWAY = 8.0, 2.0
 _LOOK_AHEAD, _SWING_WEIGHT = 1000, 10
@@ -45,7 +46,7 @@ def restart_error(model: "Lagged", training: Training) -> float:
     """The squared error of some runs within the longest record, each after a usual warm-up."""
     lead, count = model.longest_lag, len(model.outputs)
     measured, signals = (max(training.split(rows), key=len) for rows in (training.measured, training.signals))
-    known, total = max(min(_USUAL_WARMUP, len(measured) // 8), lead + 1), 0.0
+    known, total = max(min(DEFAULT_WARMUP, len(measured) // 8), lead + 1), 0.0
     for first in np.linspace(0, len(measured) - 2 * known, _RESTARTS, endpoint=False).astype(int):
         own, inputs = measured[first : first + 5 * known], signals[first : first + 5 * known, count:]
         if first >= 0 and np.isfinite(own[:known]).all():

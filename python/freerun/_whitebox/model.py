@@ -13,7 +13,7 @@ from .._data import Data, Ports, Records, as_records, measured_records
 from .._data.signals import as_floats
 from .._errors import FreerunError, Interrupted, finite_number, unknown_name, warn, whole_number
 from .._files import PathLike
-from .._model import FreeRun, Model
+from .._model import DEFAULT_WARMUP, FreeRun, Model
 from .._param import Param, ValueLike
 from .._search import Control, Options
 from .._settings import as_threads, backend
@@ -373,7 +373,7 @@ class StateSpace(Model):
         # A periodic record forgets its initial state, but not its own parameters.
         matters = unknown if not record.periodic else self._spec.params.keys() & unknown
         if warmup is None:
-            warmup = min(warm.DEFAULT_WARMUP, len(record) // 4) if matters else 0
+            warmup = min(DEFAULT_WARMUP, len(record) // 4) if matters else 0
         warmup = whole_number(warmup, "warmup", 0, len(record))
 
         can_warm = bool(warmup and unknown and record.y is not None)

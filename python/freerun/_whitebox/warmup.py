@@ -16,7 +16,6 @@ from .polish import settle
 from .stepping import search_setup
 from .task import Task
 
-DEFAULT_WARMUP = 50
 _RANDOM_STARTS = 15
 
 

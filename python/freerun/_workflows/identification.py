@@ -60,9 +60,7 @@ def identify(
     sample = _excerpt(records, max(int(effort * _SAMPLES_IN_FOLD), 2000))
     count = min(max(int(effort * _SAMPLES_IN_FOLDS) // sum(map(len, sample)), 1), _FOLDS)
     folds = [Fold.of(sample, fold, _FOLDS) for fold in sorted([3, 1, 2, 0][:count])]
-    families = {
-        name: own._replace(options={**own.options, "loss": loss}) for name, own in _families(training, effort).items()
-    }
+    families = _families(training, effort, loss)
     with Control.plain(seed, progress) as control:
         ranking = held_out_ranking(families, folds, control, executor, threads)
         control.delivered(ranking)
@@ -80,13 +78,16 @@ def identify(
     return Ranking((best, *ranking.entries[1:]), ranking.verdict)
 
 
-def _families(training: Training, effort: float) -> dict[str, Recipe]:
+def _families(training: Training, effort: float, loss: str) -> dict[str, Recipe]:
     is_single = len(training.inputs) == len(training.outputs) == 1
     kinds = (kind for kind in BLACK_BOXES if effort >= _LEAST_EFFORT.get(kind, 0))
-    found = {kind.__name__: Recipe(kind()) for kind in kinds if is_single or not issubclass(kind, BlockModel)}
+    found = {
+        kind.__name__: Recipe(kind(), {"loss": loss}) for kind in kinds if is_single or not issubclass(kind, BlockModel)
+    }
     # On a short record a free-run fit can follow a drift, which least squares one step ahead ignores.
     return found | {
-        f"{kind.__name__} by one-step error": Recipe(kind(), {"criterion": "one_step"}) for kind in (Linear, NARX)
+        f"{kind.__name__} by one-step error": Recipe(kind(), {"loss": loss, "criterion": "one_step"})
+        for kind in (Linear, NARX)
     }
 
 
