@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from freerun._files import write_atomically
+from freerun._io.files import write_atomically
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 SECTION = re.compile(r"<!-- benches\.((\S+).*) -->\n(?s:.*?)<!-- end -->")

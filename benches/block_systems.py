@@ -7,7 +7,7 @@ import numpy as np
 from scipy.signal import cheby1, lfilter
 
 import freerun as fr
-from freerun._arrays import Array
+from freerun._base.arrays import Array
 
 Filter = tuple[Array, Array]
 

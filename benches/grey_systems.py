@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import freerun as fr
-from freerun._arrays import Array
+from freerun._base.arrays import Array
 
 
 class Plant(NamedTuple):

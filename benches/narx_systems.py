@@ -6,7 +6,7 @@ import numpy as np
 import scipy.signal
 
 import freerun as fr
-from freerun._arrays import Array
+from freerun._base.arrays import Array
 
 
 class Known(NamedTuple):

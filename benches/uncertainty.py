@@ -10,8 +10,8 @@ import numpy as np
 from scipy.stats import kstest
 
 import freerun as fr
-from freerun._narx import fitting
-from freerun._whitebox import diagnosis
+from freerun._models.narx import fitting
+from freerun._models.whitebox import diagnosis
 
 from .systems import bouc_wen, chirp_record
 from .timing import print_table

@@ -13,8 +13,8 @@ from scipy.signal import butter, cheby1, freqz, lfilter
 
 import freerun as fr
 from benches.block_systems import SATURATING, VERIFICATION, System, random_system
-from freerun._blocks.filters import Filter
-from freerun._blocks.fitting import Fitting
+from freerun._models.blocks.filters import Filter
+from freerun._models.blocks.fitting import Fitting
 
 U, NEW, WHITE = np.random.default_rng(0).normal(size=(3, 1500))
 ONE = (np.ones(1), np.ones(1))

@@ -3,9 +3,9 @@ import pytest
 from scipy.optimize import least_squares
 
 import freerun as fr
-from freerun._training.experiment import Experiment
-from freerun._whitebox.polish import trusted_slopes
-from freerun._whitebox.task import Task
+from freerun._data.experiment import Experiment
+from freerun._engine.task import Task
+from freerun._models.whitebox.polish import trusted_derivatives
 
 from .plants import QUADRATIC_TRUTH, lag, lag_record, lag_response, quadratic, quadratic_signals, steps
 
@@ -108,8 +108,8 @@ def test_slopes_see_a_switch_move():
     )
     t = np.linspace(0, 10, 101)
     data = fr.Data(None, np.maximum(t - 4, 0), t=t)
-    task = Task(model._engine, [Experiment.of(data, model._input_ports, model._output_ports)], np.array([100.0]))
-    _, ((_, rows),) = task.problem(model._setup).jacobian([0.4], trusted_slopes(task), len(t))
+    task = Task(model._simulator, [Experiment.of(data, model._input_ports, model._output_ports)], np.array([100.0]))
+    _, ((_, rows),) = task.problem(model._setup).jacobian([0.4], trusted_derivatives(task), len(t))
     # At a rate of 0.5 the output is t - 1 / rate from t = 2 on, so its slope in the rate is 4.
     residual = np.maximum(t - 2, 0) - data.y
     assert rows[::2] @ rows[1::2] == pytest.approx(np.mean(4 * residual), rel=0.03)

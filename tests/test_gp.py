@@ -9,8 +9,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 import freerun as fr
 from benches.grey import coverage
 from benches.narx_systems import KNOWN
-from freerun._gp import selection
-from freerun._gp.kernels import Kernel, parts_of
+from freerun._models.gp import selection
+from freerun._models.gp.kernels import Kernel, parts_of
 
 SYSTEM = KNOWN["Duffing map"]
 TRAIN, CLEAN = SYSTEM.record(0, 300, 0.02), SYSTEM.record(1, 1000, 0)

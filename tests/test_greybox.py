@@ -7,7 +7,7 @@ import pytest
 import freerun as fr
 from benches.grey import coverage
 from benches.grey_systems import PLANTS
-from freerun._greybox import model as grey_model
+from freerun._models.greybox import model as grey_model
 
 PLANT = PLANTS["Tank with a curved valve"]
 TRAIN, TEST = PLANT.record(0, 400), PLANT.record(1, 1000)

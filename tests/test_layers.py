@@ -7,7 +7,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "python" / "freerun"
 # From the bottom up. Whatever is not named is the shared core, below them all.
 LAYERS = [
-    {"_whitebox", "_narx", "narx", "_blocks", "_gp", "_greybox"},
+    {"_models", "narx"},
     {"catalog", "datasets", "export", "plots", "_validation", "_excitation", "_workflows", "_report"},
     {"_cli", "__main__"},
 ]
@@ -42,4 +42,4 @@ def test_nothing_imports_from_a_higher_layer():
 
 def test_no_packages_import_each_other():
     order = list(TopologicalSorter(graph()).static_order())
-    assert order.index("_model") < order.index("_whitebox") < order.index("_cli")
+    assert order.index("_engine") < order.index("_models") < order.index("_cli")

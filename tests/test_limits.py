@@ -171,7 +171,7 @@ def test_a_limit_is_refused_with_its_figure(name, place, tmp_path):
 
 
 def test_a_model_that_could_not_be_loaded_is_not_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr("freerun._model_file.LARGEST_FILE", 100)
+    monkeypatch.setattr("freerun._io.model_file.LARGEST_FILE", 100)
     with pytest.raises(fr.FreerunError, match="too large to save"):
         lag().save(tmp_path / "model.json")
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import freerun as fr
 from benches.narx_systems import KNOWN, PLANTS
 from benches.papers import billings_mao
-from freerun._narx import mpoga
+from freerun._models.narx import mpoga
 
 
 def regressors(data, lags, degree):

@@ -10,7 +10,7 @@ import pytest
 import scipy.io
 
 import freerun as fr
-from freerun._reading import FORMAT_OPTIONS, column_names
+from freerun._io.reading import FORMAT_OPTIONS, column_names
 
 T, U, Y = [0, 0.5, 1, 1.5], [1, -2.25, 3, 4], [10.5, 11, 12.125, 13]
 BODY = "0,1,10.5\n0.5,-2.25,11\n1,3,12.125\n1.5,4,13\n"
@@ -307,7 +307,7 @@ def test_parquet(tmp_path):
 
 
 def test_the_file_libraries_are_imported_on_first_use():
-    code = "import sys, freerun._reading; assert not {'polars', 'python_calamine', 'h5py'} & set(sys.modules)"
+    code = "import sys, freerun._io.reading; assert not {'polars', 'python_calamine', 'h5py'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

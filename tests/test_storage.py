@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import freerun as fr
-from freerun._model import _HOMES
+from freerun._models.base import _HOMES
 
 from .fuzz.model_files import SAVED
 from .fuzz.mutations import places_in

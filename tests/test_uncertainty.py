@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 import freerun as fr
 from benches.uncertain_systems import COVERED, FRICTIONS, SPRINGS
 from benches.uncertainty import covered
-from freerun._training import covariance
+from freerun._estimation import covariance
 
 LINE = fr.Discrete(lambda x, u, p: {}, {}, {"a": (-5, 5), "b": (-5, 5)}, ["u"], lambda x, u, p: {"y": p.a * u.u + p.b})
 
@@ -43,7 +43,7 @@ def test_two_copies_of_an_output_are_worth_no_more_than_one():
     u = coloured(1, 1000)
     y = 2 * u + coloured(2, 1000)
     twice = fr.Discrete(
-        lambda x, u, p: {}, {}, LINE._spec.params, ["u"], lambda x, u, p: dict.fromkeys("yz", p.a * u.u + p.b)
+        lambda x, u, p: {}, {}, LINE._graph.params, ["u"], lambda x, u, p: dict.fromkeys("yz", p.a * u.u + p.b)
     )
     assert twice.fit(fr.Data(u, np.c_[y, y]), seed=0).stderr == pytest.approx(
         LINE.fit(fr.Data(u, y), seed=0).stderr, rel=1e-3

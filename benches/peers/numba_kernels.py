@@ -18,19 +18,19 @@ _FORMS = {"neg": "-{}", "select": "{1} if {0} else {2}", "abs": "abs({})", "min"
 
 
 def _function(model: fr.ODE, name: str, results: list[int]) -> str:
-    spec = model._spec
+    graph = model._graph
     leaves = {"param": "p", "state": "x", "input": "u"}
-    groups = {"param": list(spec.params), "state": list(spec.states), "input": list(spec.inputs)}
+    groups = {"param": list(graph.params), "state": list(graph.states), "input": list(graph.inputs)}
     arguments = [f"{leaves[kind]}{index}" for kind, names in groups.items() for index in range(len(names))]
     lines = [f"@inlined\ndef {name}({', '.join(arguments)}):"]
-    for place, (kind, detail) in enumerate(spec.nodes):
+    for place, (kind, detail) in enumerate(graph.nodes):
         if kind == "number":
             value = repr(int(detail)) if detail in (2, 3) else repr(detail)
         elif kind in leaves:
             value = f"{leaves[kind]}{groups[kind].index(detail)}"
         else:
             terms = [
-                f"n{argument}" if spec.nodes[argument][0] != "number" else f"({spec.nodes[argument][1]:.17g})"
+                f"n{argument}" if graph.nodes[argument][0] != "number" else f"({graph.nodes[argument][1]:.17g})"
                 for argument in detail
             ]
             form = f"{{}} {_INFIX[kind]} {{}}" if kind in _INFIX else _FORMS.get(kind, f"np.{kind}({{}})")
@@ -44,40 +44,40 @@ def kernels(model: fr.ODE, substeps: int = 1) -> tuple[Callable[..., Any], Calla
 
     `inputs` comes from `stage_inputs`, `y` has a column for each output, and `h` is the sample time.
     """
-    spec = model._spec
-    states, outputs = range(len(spec.states)), range(len(spec.outputs))
+    graph = model._graph
+    states, outputs = range(len(graph.states)), range(len(graph.outputs))
 
     def listed(form: str, indices: range = states) -> str:
         return "".join(form.format(j=j) + ", " for j in indices)
 
     def limited(form: str) -> str:
-        ends = [spec.limits.get(name, (-math.inf, math.inf)) for name in spec.states]
+        ends = [graph.limits.get(name, (-math.inf, math.inf)) for name in graph.states]
         return "".join(
             (f"min(max({form}, {low}), {high})" if low > -math.inf or high < math.inf else form).format(j=j) + ", "
             for j, (low, high) in enumerate(ends)
         )
 
     def unpacked(free: str, fixed: str) -> str:
-        names = [f"p{j}" for j in range(len(spec.params))] + [f"x{j}" for j in states]
+        names = [f"p{j}" for j in range(len(graph.params))] + [f"x{j}" for j in states]
         sources = [
-            free.format(model.free.index(k)) if k in model.free else fixed.format(v) for k, v in spec.values.items()
+            free.format(model.free.index(k)) if k in model.free else fixed.format(v) for k, v in graph.values.items()
         ]
         return "; ".join(f"{name} = {source}" for name, source in zip(names, sources, strict=True))
 
-    p, x = listed("p{j}", range(len(spec.params))), listed("x{j}")
+    p, x = listed("p{j}", range(len(graph.params))), listed("x{j}")
     lane_p, lane_x = p.replace(",", "[i],"), x.replace(",", "[i],")
-    start, middle, end = (listed(f"{stage}{{j}}", range(len(spec.inputs))) for stage in ("start", "middle", "end"))
+    start, middle, end = (listed(f"{stage}{{j}}", range(len(graph.inputs))) for stage in ("start", "middle", "end"))
     read = (
         "; ".join(
             f"{name}{j} = inputs[row, {stage}, {j}]"
-            for j in range(len(spec.inputs))
+            for j in range(len(graph.inputs))
             for stage, name in enumerate(("start", "middle", "end"))
         )
         or "pass"
     )
     source = f"""
-{_function(model, "rates", list(spec.updates))}
-{_function(model, "observe", [place for _, place in spec.outputs])}
+{_function(model, "rates", list(graph.updates))}
+{_function(model, "observe", [place for _, place in graph.outputs])}
 @inlined
 def step({p}{x}{start}{middle}{end}h):
     a = rates({p}{x}{start})

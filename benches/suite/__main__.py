@@ -41,7 +41,7 @@ def peer_of(problem: Problem, best: fr.ODE) -> Callable[[int, float], float]:
         if (floor := cost(values[None], inputs, y, data.dt)[0]) < nmse(best) * (1 + problem.tolerance):
             break
     target = max(floor, nmse(best)) * (1 + problem.tolerance)
-    ranges = list(model._spec.free.values())
+    ranges = list(model._graph.free.values())
     is_log = np.array([r.is_log for r in ranges])
     bounds = np.array([np.log([r.low, r.high]) if r.is_log else [r.low, r.high] for r in ranges])
 
@@ -89,7 +89,7 @@ def row(make: Maker, seeds: int, peer_seeds: int, patience: float) -> list[objec
         else []
     )
     if problem.truth:
-        ranges = problem.model._spec.free
+        ranges = problem.model._graph.free
         guessed = {name: fr.Param(r.low, r.high, guess=problem.truth[name]) for name, r in ranges.items()}
         rivals.append(problem.model.with_params(**guessed).fit(problem.data, seed=0, method=fr.optimizers.JADE(8, 0)))
     best = min(fits + rivals, key=nmse)

@@ -1,7 +1,15 @@
 from . import catalog, datasets, export, narx, optimizers, plots, signals
-from ._bands import Bands
-from ._bayes import ModelAverage, Posterior, average
-from ._blocks import (
+from ._base.errors import FreerunError, FreerunWarning, Interrupted
+from ._base.param import LogNormal, Normal, Param
+from ._base.settings import backend, backends
+from ._core import __version__
+from ._data import Data
+from ._engine.bands import Bands
+from ._estimation.score import Score
+from ._excitation import ExcitationStudy, excitation_study
+from ._io.reading import read
+from ._models.base import Model, load
+from ._models.blocks import (
     Curve,
     Hammerstein,
     HammersteinWiener,
@@ -14,24 +22,17 @@ from ._blocks import (
     Wiener,
     WienerHammerstein,
 )
-from ._core import __version__
-from ._data import Data
-from ._errors import FreerunError, FreerunWarning, Interrupted
-from ._excitation import ExcitationStudy, excitation_study
-from ._gp import GPNARX
-from ._greybox import GreyBox
-from ._model import Model, load
-from ._narx import NARX, Linear
-from ._param import LogNormal, Normal, Param
-from ._reading import read
+from ._models.gp import GPNARX
+from ._models.greybox import GreyBox
+from ._models.narx import NARX, Linear
+from ._models.whitebox import ODE, Discrete
+from ._models.whitebox.posterior import Posterior
+from ._models.whitebox.profile import Profile
 from ._report import report
-from ._score import Score
 from ._search import History, Result, minimize
-from ._settings import backend, backends
 from ._validation import Validation, validate
-from ._whitebox import ODE, Discrete
-from ._whitebox.profile import Profile
 from ._workflows import Ranking, compare, cross_validate, identify
+from ._workflows.average import ModelAverage, average
 
 __all__ = [
     "GPNARX",

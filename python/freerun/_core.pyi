@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
-from ._arrays import Array, Mask
+from ._base.arrays import Array, Mask
 
 __all__ = [
     "Equations",

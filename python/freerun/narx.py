@@ -8,6 +8,6 @@
 ['u[k-1]^2']
 """
 
-from ._narx import FROLS, MPOGA, TradeOff
+from ._models.narx import FROLS, MPOGA, TradeOff
 
 __all__ = ["FROLS", "MPOGA", "TradeOff"]

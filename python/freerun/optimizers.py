@@ -14,7 +14,7 @@ import re
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar
 
-from ._errors import FreerunError, finite_number, unknown_name, whole_number
+from ._base.errors import FreerunError, finite_number, unknown_name, whole_number
 
 __all__ = ["CMAES", "DE", "JADE", "LSHADE", "PSO", "QPSO", "SADE", "KrillHerd", "Optimizer"]
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array
+from ._base.arrays import Array
+from ._base.errors import FreerunError, finite_number, positive_number, whole_number
 from ._data.signals import as_floats
-from ._errors import FreerunError, finite_number, positive_number, whole_number
-from ._spectrum import ROUNDING, Band, as_band, lines_within
+from ._data.spectrum import ROUNDING, Band, as_band, lines_within
 
 __all__ = ["chirp", "multisine", "noise", "prbs", "steps"]
 

@@ -97,5 +97,5 @@ if __name__ == "__main__":
     from .driver import main
 
     # More draws for the bands would only repeat the same code.
-    sys.modules["freerun._model"]._DRAWS = 2
+    sys.modules["freerun._models.base"]._DRAWS = 2
     main(lambda seed: outcome_of(altered(seed)), lambda: [outcome_of(text.encode()) for text in originals()])

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from .._errors import FreerunError, FreerunWarning, Interrupted
+from .._base.errors import FreerunError, FreerunWarning, Interrupted
 from .arguments import parser
 from .output import in_options, say
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from .._core import __version__
-from .._reading import FORMAT_OPTIONS
+from .._io.reading import FORMAT_OPTIONS
 
 _EXIT_CODES = "Exit codes: 0 done, 1 bad input, 2 bad usage, 3 a run diverged or missed --max-nmse, 130 interrupted."
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base.errors import whole_number
+from .._base.settings import backend
 from .._data import Data
-from .._errors import whole_number
-from .._settings import backend
 from ..catalog import bouc_wen
 
 _TRUTH = {"m": 2.0, "c": 10.0, "k": 5e4, "alpha": 5e4, "bg": 800.0, "bd": -1100.0}

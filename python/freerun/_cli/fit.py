@@ -8,14 +8,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from .._base.errors import FreerunError
 from .._data import Data
 from .._data.channels import folded
-from .._errors import FreerunError
-from .._narx import Linear
-from .._reading import column_names
+from .._io.reading import column_names
+from .._io.source import Source
+from .._models.narx import Linear
+from .._models.whitebox import ODE
 from .._report import assessed, page_of
-from .._source import Source
-from .._whitebox import ODE
 from .._workflows import Ranking, cross_validate, identify
 from .models import model_file, model_named
 from .output import UNRELIABLE, check_targets, deliver, deliver_json, say, score_fields

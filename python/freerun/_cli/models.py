@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import catalog
+from .._base.errors import FreerunError, unknown_name
 from .._data import Data
-from .._errors import FreerunError, unknown_name
-from .._model import Model, load
+from .._models.base import Model, load
 from .._workflows.identification import BLACK_BOXES
 
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .._errors import FreerunError
-from .._files import check_replaceable, write_atomically
-from .._reading import FORMAT_OPTIONS
+from .._base.errors import FreerunError
+from .._io.files import check_replaceable, write_atomically
+from .._io.reading import FORMAT_OPTIONS
 
 UNRELIABLE = 3
 _KEYWORD = re.compile(rf"(?<= )({'|'.join([*FORMAT_OPTIONS, 'time', 'dt', 'fill', 'hold'])})=('?)")

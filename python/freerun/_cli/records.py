@@ -5,12 +5,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from .._base.errors import FreerunError
 from .._data import Data
-from .._errors import FreerunError
-from .._reading import FORMAT_OPTIONS, column_names, read
-from .._source import Source
-from .._training.experiment import Experiment
-from .._training.timing import discrete_interval
+from .._data.experiment import Experiment
+from .._data.timing import discrete_interval
+from .._io.reading import FORMAT_OPTIONS, column_names, read
+from .._io.source import Source
 
 # Only a unit may follow, since `t_out` is a temperature, as a capital `T` is.
 _TIME_NAME = re.compile(

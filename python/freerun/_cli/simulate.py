@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from .._base.errors import FreerunError
 from .._data import Data
 from .._data.channels import folded
-from .._errors import FreerunError
-from .._model import load
-from .._reading import column_names
-from .._score import score_of
-from .._source import Source
-from .._training.experiment import Experiment
+from .._data.experiment import Experiment
+from .._estimation.score import score_of
+from .._io.reading import column_names
+from .._io.source import Source
+from .._models.base import load
+from .._models.whitebox import ODE
 from .._validation.findings import excursions
-from .._whitebox import ODE
 from .output import UNRELIABLE, check_targets, deliver, deliver_json, in_options, say, score_fields
 from .records import columns_of, doubt_of_units, evenly_sampled, formats_of, read_as, time_column
 

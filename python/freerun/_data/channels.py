@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from .._errors import FreerunError
+from .._base.errors import FreerunError
 from .signals import Signals
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import FreerunError, finite_number
+from .._base.arrays import Array
+from .._base.errors import FreerunError, finite_number
 from .signals import as_floats
 
 

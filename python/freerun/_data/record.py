@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, overload
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import FreerunError, finite_number, positive_number, unknown_name
+from .._base.arrays import Array
+from .._base.errors import FreerunError, finite_number, positive_number, unknown_name
 from .clock import Clock, from_interval, from_stamps
 from .resampling import Regrid, assumed_hold, filled, gaps_in, span_of_holes, with_dropped_times
 from .signals import Signals, as_signals

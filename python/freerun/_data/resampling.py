@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays import Array, Mask
-from .._errors import FreerunError
+from .._base.arrays import Array, Mask
+from .._base.errors import FreerunError
 from .clock import Clock
 
 _GAP = 5.0

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import FreerunError
+from .._base.arrays import Array
+from .._base.errors import FreerunError
 
 # More channels than this, and than there are samples, is an array on its side.
 _MOST_CHANNELS_IN_A_WIDE_ARRAY = 64

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import signals
-from .._arrays import Array
-from .._spectrum import Band, lines_within
+from .._base.arrays import Array
+from .._data.spectrum import Band, lines_within
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._figures import literal, panels
+from .._display.figures import literal, panels
 from .result import ExcitationStudy, Kind, Trial
 
 _STYLES = {"linear": ("C0", "o"), "nonlinear": ("C1", "x")}

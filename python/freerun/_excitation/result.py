@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
+from .._base.errors import unknown_name
 from .._data import Data
-from .._errors import unknown_name
-from .._text import aligned
+from .._display.text import aligned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
+from .._base.errors import FreerunError, finite_number, unknown_name, whole_number
 from .._data import Data
 from .._data.signals import as_floats
-from .._errors import FreerunError, finite_number, unknown_name, whole_number
-from .._model import Model
+from .._data.spectrum import Band, lines_within
+from .._models.base import Model
 from .._search.executors import results
-from .._spectrum import Band, lines_within
 from .noise import Noise
 from .result import ExcitationStudy, Trial
 

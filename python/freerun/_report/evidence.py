@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import FreerunError, muted
-from .._model import Model
-from .._score import Score
+from .._base.arrays import Array
+from .._base.errors import FreerunError, muted
+from .._estimation.score import Score
+from .._models.base import Model
 from .._validation import Validation
 
 # A shorter match between two records could be chance.

@@ -5,7 +5,7 @@ import io
 import warnings
 from typing import TYPE_CHECKING
 
-from .._html import element, escaped
+from .._display.html import element, escaped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import deque
 
-from .._html import element
+from .._display.html import element
 
 _TOKEN = re.compile(
     r"\\(?:text|mathrm|operatorname|begin|end)\{[^{}]*\}(?:\{ll\})?|\\[A-Za-z]+|\\.|\d+(?:\.\d+)?|\S", re.DOTALL

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from .._base.errors import FreerunError
 from .._core import __version__
 from .._data import Records
-from .._errors import FreerunError
-from .._files import PathLike, write_atomically
-from .._html import element
-from .._model import Model
-from .._training.report import heading
+from .._display.html import element
+from .._estimation.report import heading
+from .._io.files import PathLike, write_atomically
+from .._models.base import Model
 from .._validation import Validation, validate
 from . import sections
 from .style import STYLE

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import plots
-from .._errors import FreerunError, FreerunWarning
-from .._html import bullets, element, folded, table
-from .._model import Model
+from .._base.errors import FreerunError, FreerunWarning
+from .._display.html import bullets, element, folded, table
+from .._models.base import Model
 from .._validation import Validation
 from ..plots._records import of_runs
 from .images import embedded

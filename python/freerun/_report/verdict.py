@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._score import Score
+from .._estimation.score import Score
 from .._validation import Validation
 from .._validation.findings import is_feedback
 from .evidence import ranked_score, shares_samples

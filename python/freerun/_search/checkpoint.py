@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import FreerunError
-from .._files import PathLike, write_atomically
+from .._base.errors import FreerunError
+from .._io.files import PathLike, write_atomically
 
 Entry = tuple[Any, ...]
 """Arrays, or numbers."""

@@ -4,7 +4,8 @@ import hashlib
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -12,8 +13,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import numpy as np
 
 from .. import _core
-from .._errors import FreerunError, Interrupted, finite_number, whole_number
-from .._files import PathLike
+from .._base.errors import FreerunError, Interrupted, finite_number, whole_number
+from .._io.files import PathLike
 from ..optimizers import Optimizer
 from .checkpoint import Checkpoint, Entry
 from .executors import check_executor
@@ -73,6 +74,7 @@ class Control:
         self.budget = math.inf if options.max_evaluations is None else int(options.max_evaluations // options.runs)
         """The evaluations that each run may use."""
         self.is_interrupted = False
+        self._halted: str | None = None
         self._deadline = time.monotonic() + (options.time_limit or math.inf)
         self.polish_deadline = self._deadline + max((options.time_limit or 0) / 2, 0.25)
         if options.checkpoint is not None:
@@ -88,14 +90,34 @@ class Control:
             self.seed = self.checkpoint.seed
 
     @classmethod
-    def plain(cls, seed: int | None, progress: bool | None) -> Self:
-        """For work that has no optimiser, budget or checkpoint."""
-        return cls(Options(None, seed, 1, None, None, None, progress), tuple)
+    def plain(cls, seed: int | None, progress: bool | None, time_limit: float | None = None) -> Self:
+        """For work that has no optimiser or checkpoint."""
+        return cls(Options(None, seed, 1, None, time_limit, None, progress), tuple)
 
     @property
     def halt(self) -> str | None:
         """The status to stop with, if the search may not go on."""
         return "interrupted" if self.is_interrupted else "time" if time.monotonic() >= self._deadline else None
+
+    def check(self) -> None:
+        """Raises `Halted` if the search may not go on. Call it only once there is a result to fall back on."""
+        if self.halt:
+            raise Halted(self.halt)
+
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Ends the block at Ctrl-C or when `check` finds the time up. `status` then says which."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+        except Halted as halted:
+            self._halted = str(halted)
+
+    @property
+    def status(self) -> str | None:
+        """What cut a `stoppable` block short, if anything did."""
+        return "interrupted" if self.is_interrupted else self._halted
 
     @property
     def seconds_left(self) -> float:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _core
-from .._arrays import Array
-from .._errors import FreerunError
+from .._base.arrays import Array
+from .._base.errors import FreerunError
 from ..optimizers import Optimizer
 from .control import Control, Halted
 from .result import History, Result

@@ -5,8 +5,8 @@ from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._errors import FreerunError
-from .._settings import as_threads
+from .._base.errors import FreerunError
+from .._base.settings import as_threads
 from .blas import one_blas_thread
 
 if TYPE_CHECKING:

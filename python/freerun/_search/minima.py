@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
 from .control import Control
 from .result import History, Result, agrees
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import FreerunError, Interrupted
-from .._files import PathLike
-from .._param import Param, as_value
+from .._base.arrays import Array
+from .._base.errors import FreerunError, Interrupted
+from .._base.param import Param, as_value
+from .._io.files import PathLike
 from ..optimizers import Optimizer
 from .control import Control, Halted, Options
 from .evolution import MOST_DIMENSIONS, Objective, reported

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
 
 AGREEMENT = 0.01
 """Costs within this share of each other count as the same minimum."""

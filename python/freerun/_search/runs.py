@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from .._errors import Interrupted
+from .._base.errors import Interrupted
 from .control import Control, Options
 from .executors import results
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._errors import FreerunError
+from .._base.errors import FreerunError
 
 
 def call_traced(function: Callable[..., Any], arguments: Sequence[Any], what: str, signature: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import FreerunError
+from .._base.errors import FreerunError
 
 Function = Callable[..., Any]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from .._errors import FreerunError
+from .._base.errors import FreerunError
 
 Node: TypeAlias = tuple[str, Any]
 """`("number", 1.5)`, `("param", name)`, `("state", name)`, `("input", name)`, or `(operation, places)`."""

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._errors import FreerunError
+from .._base.errors import FreerunError
 from .functions import ARRAY_FUNCTIONS, UFUNCS
 from .listing import Listing
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import unknown_name
+from .._base.errors import unknown_name
 from .listing import Listing
 from .value import Traced
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
-from .._bands import deviations
+from .._base.arrays import Array
+from .._engine.bands import deviations
 
 LAGS = 20
 FALSE_ALARMS = 0.01

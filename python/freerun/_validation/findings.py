@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._arrays import Array
-from .._model import Model
+from .._base.arrays import Array
+from .._models.base import Model
 from .correlation import CorrelationTest
 from .runs import Run
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._model import Model
-from .._score import Score
+from .._estimation.score import Score
+from .._models.base import Model
 from .runs import Run, pooled
 
 _HORIZONS = (1, 2, 4, 8, 16, 32, 64)

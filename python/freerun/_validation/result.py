@@ -4,10 +4,10 @@ import math
 import textwrap
 from dataclasses import dataclass
 
-from .. import _html
-from .._model import Model
-from .._score import Score
-from .._text import aligned
+from .._display import html
+from .._display.text import aligned
+from .._estimation.score import Score
+from .._models.base import Model
 from . import findings
 from .correlation import CorrelationTest
 from .runs import Run
@@ -73,7 +73,7 @@ class Validation:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return _html.panel(self._title(), _html.table(self.rows()), _html.bullets(self.notices))
+        return html.panel(self._title(), html.table(self.rows()), html.bullets(self.notices))
 
     def _title(self) -> str:
         records = f" in {len(self._runs)} records" * (len(self._runs) > 1)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
+from .._base.errors import FreerunError
 from .._data import Data, Records, as_records
-from .._errors import FreerunError
-from .._model import Model
-from .._score import Score, score_of
-from .._training.experiment import Experiment
+from .._data.experiment import Experiment
+from .._estimation.score import Score, score_of
+from .._models.base import Model
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
+from .._base.errors import FreerunError, FreerunWarning
 from .._data import Records
-from .._errors import FreerunError, FreerunWarning
-from .._model import Model
-from .._score import Score
+from .._estimation.score import Score
+from .._models.base import Model
 from . import findings
 from .correlation import FEWEST_SAMPLES, CorrelationTest, correlation_tests
 from .horizon import errors_by_horizon, unsettled

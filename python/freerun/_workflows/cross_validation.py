@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
+from .._base.errors import FreerunError, muted, whole_number
 from .._data import Data, Ports, Records, measured_records
-from .._errors import FreerunError, muted, whole_number
-from .._greybox import GreyBox
-from .._lagged import Framed
-from .._model import Model, by_name
+from .._models.base import Model, by_name
+from .._models.greybox import GreyBox
+from .._models.lagged import Framed
 from .._search import Control
 from .._search.executors import results
 from .ranking import Contender, Entry, Ranking, ranked

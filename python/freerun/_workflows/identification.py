@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from .._blocks import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein
-from .._blocks.model import BlockModel
+from .._base.errors import FreerunError, Interrupted, positive_number
 from .._data import Data, Records, measured_records
-from .._errors import FreerunError, Interrupted, positive_number
-from .._gp import GPNARX
-from .._lagged import Training
-from .._narx import NARX, Linear
+from .._estimation.robust import check_loss
+from .._models.blocks import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein
+from .._models.blocks.model import BlockModel
+from .._models.gp import GPNARX
+from .._models.lagged import Training
+from .._models.narx import NARX, Linear
 from .._search import Control
 from .._search.executors import results
-from .._training.robust import check_loss
 from .cross_validation import Fold, Recipe, held_out_ranking
 from .ranking import Ranking, size_of
 

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _html
-from .._arrays import Array
-from .._blocks import Polynomial
-from .._blocks.model import BlockModel
+from .._base.arrays import Array
+from .._base.errors import FreerunError, unknown_name
 from .._data import Records, as_records
-from .._errors import FreerunError, unknown_name
-from .._gp import GPNARX
-from .._greybox import GreyBox
-from .._lagged import Framed
-from .._model import Model, by_name
-from .._narx import NARX, Linear
-from .._score import Score, score_of
-from .._text import aligned
-from .._training.experiment import Experiment
+from .._data.experiment import Experiment
+from .._display import html
+from .._display.text import aligned
+from .._estimation.score import Score, score_of
+from .._models.base import Model, by_name
+from .._models.blocks import Polynomial
+from .._models.blocks.model import BlockModel
+from .._models.gp import GPNARX
+from .._models.greybox import GreyBox
+from .._models.lagged import Framed
+from .._models.narx import NARX, Linear
 
 _STRETCHES = 16
 # As shares of the least squared error: a gap that never counts, and one that always does, however it is spread.
@@ -84,7 +84,7 @@ class Ranking:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return _html.panel(self.verdict, _html.table(self.rows()))
+        return html.panel(self.verdict, html.table(self.rows()))
 
 
 def compare(models: Mapping[str, Any] | Sequence[Any], data: Records, *, warmup: int | None = None) -> Ranking:

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._base.errors import FreerunError, unknown_name
+from .._base.param import Param, ValueLike, as_value
 from .._data import Records, as_records
-from .._errors import FreerunError, unknown_name
-from .._param import Param, ValueLike, as_value
-from .._whitebox import ODE
+from .._models.whitebox import ODE
 from ._scales import MOTIONS, Scales, scales_of
 
 Observed: TypeAlias = str | Sequence[str]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
+from .._base.errors import FreerunError, FreerunWarning, Interrupted, warn
+from .._base.param import Param, Value
 from .._data import Data, Ports
-from .._errors import FreerunError, FreerunWarning, Interrupted, warn
-from .._param import Param, Value
-from .._whitebox import ODE
+from .._models.whitebox import ODE
 
 MOTIONS = ("displacement", "velocity", "acceleration")
 """Each is the derivative of the one before."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base.param import Param, ValueLike, as_value
 from .._data import Records
-from .._param import Param, ValueLike, as_value
-from .._whitebox import ODE
+from .._models.whitebox import ODE
 from ._oscillator import Default, Observed, oscillator, signed_power, times_velocity
 from ._scales import Scales
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from .._base.param import Param, ValueLike
 from .._data import Records
-from .._param import Param, ValueLike
-from .._whitebox import ODE
+from .._models.whitebox import ODE
 from ._oscillator import Default, Observed, oscillator
 
 

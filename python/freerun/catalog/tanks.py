@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._param import ValueLike
-from .._whitebox import ODE
+from .._base.param import ValueLike
+from .._models.whitebox import ODE
 
 _FULL = 10.0
 """The level of a full upper tank, and the sensor's highest reading."""

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import FreerunError
+from .._base.arrays import Array
+from .._base.errors import FreerunError
 
 _MOST_NESTING = 3
 

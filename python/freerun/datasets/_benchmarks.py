@@ -4,7 +4,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
 from .._data import Data
 from ._archives import Archive, local_table, matlab_file
 from ._bouc_wen import DT, bouc_wen_record

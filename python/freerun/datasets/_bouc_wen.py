@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from .. import signals
-from .._arrays import Array
+from .._base.arrays import Array
+from .._base.errors import FreerunError, finite_number, whole_number
 from .._data import Data
-from .._errors import FreerunError, finite_number, whole_number
-from .._whitebox import ODE
+from .._models.whitebox import ODE
 
 DT = 1 / 750
 _OVERSAMPLING = 20

@@ -5,14 +5,14 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from .. import _core
-from .._blocks.model import BlockModel
+from .._base.errors import FreerunError
 from .._data import Ports, Records
-from .._errors import FreerunError
-from .._gp import GPNARX
-from .._greybox import GreyBox
-from .._model import Model
-from .._narx.model import PolynomialModel
-from .._whitebox.model import StateSpace
+from .._models.base import Model
+from .._models.blocks.model import BlockModel
+from .._models.gp import GPNARX
+from .._models.greybox import GreyBox
+from .._models.narx.model import PolynomialModel
+from .._models.whitebox.model import WhiteBox
 from ._c_grey import grey_box
 from ._c_lagged import lagged
 from ._c_states import blocks, state_space
@@ -126,7 +126,7 @@ def to_c(
 def _part(scope: Scope, model: Model, request: Request, shown: Sequence[str] = ()) -> Part:
     if isinstance(model, GreyBox):
         return grey_box(scope, model, _part(scope.inner("white"), model._white, request, model._states))
-    if isinstance(model, StateSpace):
+    if isinstance(model, WhiteBox):
         return state_space(scope, model, request, shown)
     if isinstance(model, BlockModel):
         return blocks(scope, model, request)

@@ -1,7 +1,7 @@
 """A grey box as C: its white part, each black part, and their blend."""
 
-from .._greybox import GreyBox
-from .._whitebox.model import StateSpace
+from .._models.greybox import GreyBox
+from .._models.whitebox.model import WhiteBox
 from ._c_lagged import lagged
 from ._c_text import Part, Scope, elements, number, static_statements
 from ._graphs import black_inputs, blend, known_signals
@@ -67,7 +67,7 @@ def grey_box(scope: Scope, model: GreyBox, white: Part) -> Part:
     inputs, outputs, known = len(model.inputs), len(model.outputs), len(known_signals(model))
     size, labels = known + outputs * len(model._corrections), [f"black{n + 1}" for n in range(len(model._corrections))]
     # Beside a white box that starts from initial states, a black part starts from the errors that training began with.
-    settles = not isinstance(model._white, StateSpace)
+    settles = not isinstance(model._white, WhiteBox)
     parts, functions, runs = [white], [], []
     for place, (label, correction) in enumerate(zip(labels, model._corrections, strict=True)):
         parts.append(lagged(scope.inner(label), correction.black, settles))

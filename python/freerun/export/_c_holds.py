@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._errors import FreerunError
+from .._base.errors import FreerunError
 from ._c_text import Scope, number
 
 _REACH = 7

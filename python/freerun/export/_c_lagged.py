@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._gp import GPNARX
-from .._gp.member import Member
-from .._lagged import Lag, Lagged
-from .._lagged.start import _RUN_IN
-from .._narx.model import PolynomialModel
+from .._models.gp import GPNARX
+from .._models.gp.member import Member
+from .._models.lagged import Lag, Lagged
+from .._models.lagged.start import _RUN_IN
+from .._models.narx.model import PolynomialModel
 from ._c_text import Part, Scope, elements, number, numbers, static_statements
 from ._graphs import narx_graph, narx_lags
 

@@ -1,10 +1,10 @@
-"""White boxes and block models as C, around the step graph that the engine itself runs."""
+"""White boxes and block models as C, around the step graph that the simulator itself runs."""
 
 from collections.abc import Sequence
 
-from .._blocks.model import BlockModel
-from .._whitebox.engine import Engine
-from .._whitebox.model import StateSpace
+from .._engine.simulator import Simulator
+from .._models.blocks.model import BlockModel
+from .._models.whitebox.model import WhiteBox
 from . import _c_holds as holds
 from ._c_stepping import Request, Stepping, stepping
 from ._c_text import Part, Scope, elements, number, quoted, statements
@@ -119,43 +119,44 @@ ${link}int @step(@state *s, const double *u, double *y)
 """
 
 
-def state_space(scope: Scope, model: StateSpace, request: Request, shown: Sequence[str] = ()) -> Part:
+def state_space(scope: Scope, model: WhiteBox, request: Request, shown: Sequence[str] = ()) -> Part:
     """`shown` are states or hidden signals to give after the outputs."""
     model._require(values := model._values[0])
-    engine = observer(model, shown) if shown else model._engine
-    spec, size = engine.spec, max(len(engine.spec.states), 1)
-    params = [name for name in engine.variables if name in spec.params]
+    simulator = observer(model, shown) if shown else model._simulator
+    graph, size = simulator.graph, max(len(simulator.graph.states), 1)
+    params = [name for name in simulator.variables if name in graph.params]
     table = "".join(f"    {number(values[name])}, /* {quoted(name)} */\n" for name in params)
     code = [scope.fill("static const double @params[] = {\n$table};\n", table=table)] * bool(params)
     more = (
-        "    double start; /* The time of the first sample. It is zero, unless set after init. */\n" * engine._uses_time
+        "    double start; /* The time of the first sample. It is zero, unless set after init. */\n"
+        * simulator._uses_time
     )
-    if spec.is_discrete:
-        clock = [f"s->start + s->k * {number(request.dt or 1.0)}"] * engine._uses_time
-        code.append(_graph(scope, engine, "advance", "discrete"))
-        row = ", ".join(["1.0", *elements("u", len(spec.inputs)), *clock])
+    if graph.is_discrete:
+        clock = [f"s->start + s->k * {number(request.dt or 1.0)}"] * simulator._uses_time
+        code.append(_graph(scope, simulator, "advance", "discrete"))
+        row = ", ".join(["1.0", *elements("u", len(graph.inputs)), *clock])
         step, latency, notes = scope.fill(_DISCRETE_STEP, row=row, size=size), 0, list[str]()
     else:
         plan = stepping(model, request)
         assert request.dt
-        lates = (values[spec.delays[name]] / request.dt if name in spec.delays else 0.0 for name in spec.inputs)
+        lates = (values[graph.delays[name]] / request.dt if name in graph.delays else 0.0 for name in graph.inputs)
         channels = [holds.Channel(hold, round(late, 12)) for hold, late in zip(plan.holds, lates, strict=True)]
         latency, depth = holds.window(channels)
         more += scope.fill(_HISTORY, inputs=len(channels), depth=depth) * bool(channels)
-        step, notes = _ode_step(scope, engine, plan, channels)
-    states = "".join(f"    s->x[{i}] = {number(values[n])}; /* {quoted(n)} */\n" for i, n in enumerate(spec.states))
-    code += [scope.fill(_INIT, states=states), step + scope.fill(_RESULT, outputs=len(spec.outputs))]
+        step, notes = _ode_step(scope, simulator, plan, channels)
+    states = "".join(f"    s->x[{i}] = {number(values[n])}; /* {quoted(n)} */\n" for i, n in enumerate(graph.states))
+    code += [scope.fill(_INIT, states=states), step + scope.fill(_RESULT, outputs=len(graph.outputs))]
     return Part(scope.fill(_STATE, size=size, more=more), "\n".join(code), latency, tuple(notes))
 
 
-def _graph(scope: Scope, engine: Engine, label: str, scheme: str | None) -> str:
+def _graph(scope: Scope, simulator: Simulator, label: str, scheme: str | None) -> str:
     """A function for one step of a scheme or, with none, for the stiffness."""
-    spec, equations = engine.spec, engine._equations
-    params, states = len(engine.variables) - len(spec.states), elements("x", len(spec.states))
-    variables, channels = elements(f"{scope.prefix}_params", params) + states, len(spec.inputs) + engine._uses_time
+    graph, equations = simulator.graph, simulator._equations
+    params, states = len(simulator.variables) - len(graph.states), elements("x", len(graph.states))
+    variables, channels = elements(f"{scope.prefix}_params", params) + states, len(graph.inputs) + simulator._uses_time
     if scheme:
         listed, times = equations.stepped(scheme)
-        row, targets = elements("row", 1 + len(times) * channels), states + elements("y", len(spec.outputs))
+        row, targets = elements("row", 1 + len(times) * channels), states + elements("y", len(graph.outputs))
         body = statements(listed, variables + row, targets)
         comment = "One step, and the outputs at its start. The row has its length, then the inputs at each stage."
     else:
@@ -165,32 +166,34 @@ def _graph(scope: Scope, engine: Engine, label: str, scheme: str | None) -> str:
     return scope.fill(_GRAPH, label=label, comment=comment, body=body, table=table)
 
 
-def _ode_step(scope: Scope, engine: Engine, plan: Stepping, channels: list[holds.Channel]) -> tuple[str, list[str]]:
-    spec, (latency, depth) = engine.spec, holds.window(channels)
-    times = engine._equations.stepped(plan.scheme)[1]
-    code = [_graph(scope, engine, "advance", plan.scheme)]
+def _ode_step(
+    scope: Scope, simulator: Simulator, plan: Stepping, channels: list[holds.Channel]
+) -> tuple[str, list[str]]:
+    graph, (latency, depth) = simulator.graph, holds.window(channels)
+    times = simulator._equations.stepped(plan.scheme)[1]
+    code = [_graph(scope, simulator, "advance", plan.scheme)]
     method = _SCHEMES.get(plan.scheme, plan.scheme)
     # A model whose decay rates move can turn stiff on an input that the step was not checked on.
-    params = len(engine.variables) - len(spec.states)
-    moves = any(kind == "variable" and index >= params for kind, index in engine._equations.stiffness()[0])
-    if may_turn_stiff := moves and plan.scheme == "automatic" and len(spec.states) <= _MOST_STIFF_STATES:
-        code += [_graph(scope, engine, "stiff", "rosenbrock"), _graph(scope, engine, "stiffness", None)]
+    params = len(simulator.variables) - len(graph.states)
+    moves = any(kind == "variable" and index >= params for kind, index in simulator._equations.stiffness()[0])
+    if may_turn_stiff := moves and plan.scheme == "automatic" and len(graph.states) <= _MOST_STIFF_STATES:
+        code += [_graph(scope, simulator, "stiff", "rosenbrock"), _graph(scope, simulator, "stiffness", None)]
         method += f", or {_SCHEMES['rosenbrock']} for a step where that is unstable"
 
     reads = [channel.call(scope, place) for place, channel in enumerate(channels)]
     # Just inside each end, so that a switch set for a sample's time falls between two steps.
-    reads += [scope.fill("s->start + s->k * ^DT + fmin(fmax(at, 1e-9), 1.0 - 1e-9) * ^DT")] * engine._uses_time
+    reads += [scope.fill("s->start + s->k * ^DT + fmin(fmax(at, 1e-9), 1.0 - 1e-9) * ^DT")] * simulator._uses_time
     is_graded, width = plan.scheme in _SCHEMES, len(reads)
     step = scope.fill(
         _ODE_STEP,
         stages=", ".join(map(number, times)),
         count=f"s->k == 0.0 ? {8 + 5 * plan.substeps} : " * is_graded + str(plan.substeps),
         width=1 + len(times) * width,
-        outputs=len(spec.outputs),
+        outputs=len(graph.outputs),
         remember=scope.fill(_REMEMBER, inputs=len(channels), depth=depth, latency=latency)
-        if width > engine._uses_time
+        if width > simulator._uses_time
         else "    (void)u;",
-        size=max(len(spec.states), 1),
+        size=max(len(graph.states), 1),
         grade=_GRADE * is_graded,
         times=len(times),
         reads="".join(f"            row[{1 + place} + i * {width}] = {read};\n" for place, read in enumerate(reads)),

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
+from .._base.errors import FreerunError, unknown_name, warn, whole_number
 from .._data import HOLDS, Data, Records, as_records
-from .._errors import FreerunError, unknown_name, warn, whole_number
-from .._training.experiment import Experiment
-from .._whitebox.engine import Setup
-from .._whitebox.model import StateSpace
-from .._whitebox.specification import MOST_SUBSTEPS
-from .._whitebox.stepping import Checked, check, simulation_allowance
+from .._data.experiment import Experiment
+from .._engine.graph import MOST_SUBSTEPS
+from .._engine.simulator import Setup
+from .._engine.stepping import Checked, check, simulation_allowance
+from .._models.whitebox.model import WhiteBox
 
 _PROBE_SAMPLES = 512
 # How many times shorter than the fit's own a step is made, where it cannot be checked.
@@ -36,26 +36,26 @@ class Stepping(NamedTuple):
     """How the step was chosen, in words."""
 
 
-def stepping(model: StateSpace, request: Request) -> Stepping:
+def stepping(model: WhiteBox, request: Request) -> Stepping:
     if request.dt is None:
         raise FreerunError("A differential equation needs a sample time to be exported. Give dt=.")
-    engine, spec, values = model._engine, model._spec, model._values[0]
+    simulator, graph, values = model._simulator, model._graph, model._values[0]
     setup = replace(model._setup, holds=_holds(model, request.hold))
-    fixed = spec.substeps if request.substeps is None else whole_number(request.substeps, "substeps", 1, MOST_SUBSTEPS)
+    fixed = graph.substeps if request.substeps is None else whole_number(request.substeps, "substeps", 1, MOST_SUBSTEPS)
 
     def made(substeps: int, runs: list[Experiment], setup: Setup, basis: str) -> Stepping:
         setup = replace(setup, step=request.dt / substeps)  # type: ignore[operator]
-        is_stiff = not spec.integrator and any(engine.run(run, setup, values).was_stiff for run in runs)
+        is_stiff = not graph.integrator and any(simulator.run(run, setup, values).was_stiff for run in runs)
         return Stepping(
-            setup.holds, substeps, spec.integrator or ("rosenbrock" if is_stiff else setup.integrator), basis
+            setup.holds, substeps, graph.integrator or ("rosenbrock" if is_stiff else setup.integrator), basis
         )
 
     def allowance(outputs: Array, substeps: int) -> Array:
-        return simulation_allowance(outputs, engine, substeps)
+        return simulation_allowance(outputs, simulator, substeps)
 
     def finer(checked: Checked, runs: list[Experiment], basis: str) -> Stepping:
         # `simulate` gives the run from one halving past the coarsest step that passed.
-        substeps = engine.substeps(runs[0], checked.setup) * (1 if checked.doubt else 2)
+        substeps = simulator.substeps(runs[0], checked.setup) * (1 if checked.doubt else 2)
         return made(min(substeps, MOST_SUBSTEPS), runs, checked.setup, basis)
 
     given = [] if request.data is None else [_retimed(model, each, request.dt) for each in as_records(request.data)]
@@ -63,7 +63,7 @@ def stepping(model: StateSpace, request: Request) -> Stepping:
     if fixed:
         return made(fixed, given or [next(probes)], setup, "as stated, and not checked")
     if given:
-        checked = check(engine, given, [values] * len(given), setup, allowance)
+        checked = check(simulator, given, [values] * len(given), setup, allowance)
         if checked.diverged_at is not None:
             raise FreerunError(f"The model diverges at sample {checked.diverged_at} of data, so no step suits it.")
         if checked.doubt:
@@ -71,7 +71,7 @@ def stepping(model: StateSpace, request: Request) -> Stepping:
         return finer(checked, given, "the finest tried" if checked.doubt else "checked on the given records")
     doubtful = None
     for probe in probes:
-        checked = check(engine, [probe], [values], setup, allowance)
+        checked = check(simulator, [probe], [values], setup, allowance)
         if checked.diverged_at is None and not checked.doubt:
             return finer(checked, [probe], "checked on a test signal")
         doubtful = doubtful if checked.diverged_at is not None else (checked, [probe])
@@ -88,7 +88,7 @@ def stepping(model: StateSpace, request: Request) -> Stepping:
     return made(min(substeps, MOST_SUBSTEPS), [], setup, "from the fit, and not checked")
 
 
-def _holds(model: StateSpace, hold: str | Mapping[str, str] | None) -> tuple[str, ...]:
+def _holds(model: WhiteBox, hold: str | Mapping[str, str] | None) -> tuple[str, ...]:
     given = hold if isinstance(hold, Mapping) else dict.fromkeys(model.inputs if hold is not None else (), hold)
     for name, kind in given.items():
         if name not in model.inputs:
@@ -98,20 +98,20 @@ def _holds(model: StateSpace, hold: str | Mapping[str, str] | None) -> tuple[str
     return tuple(str(given.get(name, own)) for name, own in model.hold.items())
 
 
-def _experiment(model: StateSpace, inputs: Array, dt: float) -> Experiment:
+def _experiment(model: WhiteBox, inputs: Array, dt: float) -> Experiment:
     """`inputs` has a row for each."""
     if not model.inputs:
         return model._experiment(Data(None, np.zeros(inputs.shape[1]), dt=dt), False)
     return model._experiment(Data(dict(zip(model.inputs, inputs, strict=True)), dt=dt), False)
 
 
-def _retimed(model: StateSpace, record: Data, dt: float) -> Experiment:
+def _retimed(model: WhiteBox, record: Data, dt: float) -> Experiment:
     """A record's inputs as the C code would meet them: evenly spaced, from time zero and with no hold of their own."""
     inputs = Experiment.of(record, model._input_ports, None).inputs
     return _experiment(model, np.reshape(inputs, (-1, len(record))), dt)
 
 
-def _probes(model: StateSpace, setup: Setup, dt: float) -> Iterator[Experiment]:
+def _probes(model: WhiteBox, setup: Setup, dt: float) -> Iterator[Experiment]:
     """Random steps, first about zero and then above it. A short one comes last, for unstable or chaotic motion."""
     random, count = np.random.default_rng(0), len(model.inputs)
     changes = np.cumsum(random.random((count, _PROBE_SAMPLES)) < np.geomspace(1, 0.02, _PROBE_SAMPLES), axis=1)
@@ -121,14 +121,14 @@ def _probes(model: StateSpace, setup: Setup, dt: float) -> Iterator[Experiment]:
         yield _experiment(model, _size(model, setup, shape, dt) * shape, dt)
 
 
-def _size(model: StateSpace, setup: Setup, shape: Array, dt: float) -> float:
+def _size(model: WhiteBox, setup: Setup, shape: Array, dt: float) -> float:
     """What makes the outputs vary about as much as they did in training."""
     size = 1.0
     if not model._findings or not model.inputs:
         return size
 
     def run(size: float) -> Array:
-        return model._engine.run(_experiment(model, size * shape, dt), setup, model._values[0]).outputs
+        return model._simulator.run(_experiment(model, size * shape, dt), setup, model._values[0]).outputs
 
     best, least, unforced = size, math.inf, np.nan_to_num(run(0.0))
     for _ in range(8):

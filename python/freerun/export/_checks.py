@@ -3,11 +3,11 @@
 import importlib
 from typing import Any
 
-from .._errors import FreerunError, positive_number
-from .._greybox import GreyBox
-from .._model import Model
-from .._training.timing import _DRIFT
-from .._whitebox.model import StateSpace
+from .._base.errors import FreerunError, positive_number
+from .._data.timing import _DRIFT
+from .._models.base import Model
+from .._models.greybox import GreyBox
+from .._models.whitebox.model import WhiteBox
 
 
 def as_model(model: Any) -> Model:
@@ -23,7 +23,7 @@ def as_model(model: Any) -> Model:
 
 
 def is_continuous(model: Model) -> bool:
-    return isinstance(model, StateSpace) and not model._spec.is_discrete
+    return isinstance(model, WhiteBox) and not model._graph.is_discrete
 
 
 def sample_time(model: Model, dt: float | None) -> float | None:

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .._blocks.curves import Polynomial, Static
-from .._blocks.model import BlockModel
-from .._errors import FreerunError
-from .._lagged import Lag
-from .._model import Model
-from .._narx.model import PolynomialModel
+from .._base.errors import FreerunError
+from .._models.base import Model
+from .._models.blocks.curves import Polynomial, Static
+from .._models.blocks.model import BlockModel
+from .._models.lagged import Lag
+from .._models.narx.model import PolynomialModel
+from .._models.whitebox.model import WhiteBox
 from .._tracing import Listing, Traced
-from .._whitebox.model import StateSpace
 from ._graphs import narx_outputs, replayed, total
 
 LEAVES = ("number", "symbol", "clock", "signal", "rate")
@@ -69,7 +69,7 @@ class Formulas:
 
 
 def formulas(model: Model, numeric: bool) -> Formulas:
-    if isinstance(model, StateSpace):
+    if isinstance(model, WhiteBox):
         return _white_box(model, numeric)
     if isinstance(model, PolynomialModel):
         return _narx(model)
@@ -78,15 +78,15 @@ def formulas(model: Model, numeric: bool) -> Formulas:
     raise FreerunError(f"A {type(model).__name__} is not one of freerun's model families, so it has no equations.")
 
 
-def _white_box(model: StateSpace, numeric: bool) -> Formulas:
-    spec, values = model._spec, model.params
-    found = Formulas(spec.is_discrete, [*spec.values, *spec.inputs, *spec.output_names, *dict(spec.hidden)])
+def _white_box(model: WhiteBox, numeric: bool) -> Formulas:
+    graph, values = model._graph, model.params
+    found = Formulas(graph.is_discrete, [*graph.values, *graph.inputs, *graph.output_names, *dict(graph.hidden)])
     if numeric:
-        model._require([*values, *spec.states])
+        model._require([*values, *graph.states])
     else:
         found.values = values
     # States, inputs and outputs each have names of their own, which can meet on the page.
-    inputs = {name: found.fresh([f"{name}_in"]) if name in spec.values else name for name in spec.inputs}
+    inputs = {name: found.fresh([f"{name}_in"]) if name in graph.values else name for name in graph.inputs}
 
     def leaf(_: int, node: tuple[str, Any]) -> Any:
         kind, name = node
@@ -94,25 +94,25 @@ def _white_box(model: StateSpace, numeric: bool) -> Formulas:
             return values[name] if numeric else found.leaf("symbol", name)
         if kind == "time":
             clock = found.leaf("clock", found.clock)
-            return model._dt * clock if spec.is_discrete and model._dt else clock
+            return model._dt * clock if graph.is_discrete and model._dt else clock
         if kind == "state":
             return found.signal(name)
-        delay = spec.delays.get(name)
+        delay = graph.delays.get(name)
         return found.signal(inputs[name], 0 if delay is None else values[delay] if numeric else delay)
 
-    nodes = replayed(spec.nodes, found.listing, leaf)
-    for name, place in zip(spec.states, spec.updates, strict=True):
-        low, high = spec.limits.get(name, (-math.inf, math.inf))
-        if spec.is_discrete:
+    nodes = replayed(graph.nodes, found.listing, leaf)
+    for name, place in zip(graph.states, graph.updates, strict=True):
+        low, high = graph.limits.get(name, (-math.inf, math.inf))
+        if graph.is_discrete:
             found.equate(
                 found.signal(name, -1), nodes[place].clip(*(e if math.isfinite(e) else None for e in (low, high)))
             )
         else:
             found.equate(found.leaf("rate", Signal(name)), nodes[place])
             found.limits += [(low, found.signal(name).place, high)] * (math.isfinite(low) or math.isfinite(high))
-    for name, place in (*spec.outputs, *spec.hidden):
-        if spec.nodes[place] != ("state", name):
-            is_taken = name in spec.values or name in spec.inputs
+    for name, place in (*graph.outputs, *graph.hidden):
+        if graph.nodes[place] != ("state", name):
+            is_taken = name in graph.values or name in graph.inputs
             found.equate(found.signal(found.fresh([f"{name}_out"]) if is_taken else name), nodes[place])
     return found
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._greybox import GreyBox
-from .._greybox.correction import _FADE, _FREE, Correction
-from .._greybox.physics import output_limits
-from .._lagged import Lag
-from .._narx.equation import Equation
+from .._engine.simulator import Simulator
+from .._models.greybox import GreyBox
+from .._models.greybox.correction import _FADE, _FREE, Correction
+from .._models.greybox.physics import output_limits
+from .._models.lagged import Lag
+from .._models.narx.equation import Equation
+from .._models.whitebox.model import WhiteBox
 from .._tracing import Listing, Node, Traced
-from .._whitebox.engine import Engine
-from .._whitebox.model import StateSpace
 
 
 def static(count: int, function: Callable[[list[Traced]], Iterable[Any]]) -> _core.Equations:
@@ -72,11 +72,11 @@ def total(terms: Sequence[Any]) -> Any:
     return sum(terms[1:], terms[0]) if terms else 0.0
 
 
-def observer(model: StateSpace, states: Sequence[str]) -> Engine:
+def observer(model: WhiteBox, states: Sequence[str]) -> Simulator:
     """The model's equations, with some states or hidden signals as further outputs."""
-    spec = model._spec
-    places = dict([*spec.state_places, *spec.hidden])
-    return Engine(spec.observing([*spec.outputs, *((name, places[name]) for name in states)]))
+    graph = model._graph
+    places = dict([*graph.state_places, *graph.hidden])
+    return Simulator(graph.observing([*graph.outputs, *((name, places[name]) for name in states)]))
 
 
 def known_signals(model: GreyBox) -> list[str]:

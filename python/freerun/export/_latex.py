@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Callable, Iterable
 
-from .._errors import whole_number
-from .._gp import GPNARX
-from .._greybox import GreyBox
-from .._model import Model
+from .._base.errors import whole_number
+from .._models.base import Model
+from .._models.gp import GPNARX
+from .._models.greybox import GreyBox
 from . import _latex_text as tex
 from ._checks import as_model
 from ._formulas import Formulas, Signal, formulas

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import FreerunError, finite_number, unknown_name
-from .._model import Model
+from .._base.errors import FreerunError, finite_number, unknown_name
+from .._models.base import Model
 from ._checks import as_model, is_continuous, optional, sample_time
 from ._linearise import Point, linearised
 from ._systems import System

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
-from .._blocks.model import BlockModel
-from .._errors import FreerunError, warn
-from .._gp import GPNARX
-from .._gp.member import Member
-from .._greybox import GreyBox
-from .._lagged import Lag, Lagged
-from .._lagged.start import _RUN_IN, _settled
-from .._model import Model
-from .._narx.model import PolynomialModel
-from .._training.solving import solved
-from .._whitebox.model import StateSpace
+from .._base.arrays import Array
+from .._base.errors import FreerunError, warn
+from .._engine.solving import solved
+from .._models.base import Model
+from .._models.blocks.model import BlockModel
+from .._models.gp import GPNARX
+from .._models.gp.member import Member
+from .._models.greybox import GreyBox
+from .._models.lagged import Lag, Lagged
+from .._models.lagged.start import _RUN_IN, _settled
+from .._models.narx.model import PolynomialModel
+from .._models.whitebox.model import WhiteBox
 from . import _systems as systems
 from ._graphs import black_inputs, blend, known_signals, narx_graph, narx_lags, observer
 from ._rest import Rest
@@ -36,7 +36,7 @@ class Point(NamedTuple):
 
 def linearised(model: Model, point: Point, shown: Sequence[str] | None = None) -> tuple[System, Array]:
     """Also gives the outputs there. `shown` is for a part of a grey box: the states to give after its outputs."""
-    if isinstance(model, StateSpace):
+    if isinstance(model, WhiteBox):
         return _white_box(model, point, shown)
     if isinstance(model, GreyBox):
         return _grey_box(model, point)
@@ -54,29 +54,29 @@ def linearised(model: Model, point: Point, shown: Sequence[str] | None = None) -
     raise FreerunError(f"A {type(model).__name__} is not one of freerun's model families, so it cannot be linearised.")
 
 
-def _white_box(model: StateSpace, point: Point, shown: Sequence[str] | None) -> tuple[System, Array]:
-    spec, engine = model._spec, observer(model, shown) if shown else model._engine
+def _white_box(model: WhiteBox, point: Point, shown: Sequence[str] | None) -> tuple[System, Array]:
+    graph, simulator = model._graph, observer(model, shown) if shown else model._simulator
     model._require(model._values[0])
-    rest, count = Rest(model, point.inputs), len(spec.states)
-    is_linear = is_affine(engine._equations, len(rest.parameters))
-    if engine._uses_time and (shown is not None or not is_linear):
+    rest, count = Rest(model, point.inputs), len(graph.states)
+    is_linear = is_affine(simulator._equations, len(rest.parameters))
+    if simulator._uses_time and (shown is not None or not is_linear):
         raise FreerunError("The equations depend on the time u.t, so they have no steady operating point.")
     if point.states is not None:
-        states = np.array([(model._values[0] | model._checked_initial(point.states))[name] for name in spec.states])
+        states = np.array([(model._values[0] | model._checked_initial(point.states))[name] for name in graph.states])
     else:
         states = rest.start if is_linear and shown is None else rest.find()
-    at = np.r_[states, point.inputs, [0.0] * engine._uses_time]
-    values = np.array(engine._equations.values_at([*rest.parameters, *at]))
-    for name, state, motion in zip(spec.states, states, values[:count] - states * spec.is_discrete, strict=True):
-        low, high = spec.limits.get(name, (-np.inf, np.inf))
+    at = np.r_[states, point.inputs, [0.0] * simulator._uses_time]
+    values = np.array(simulator._equations.values_at([*rest.parameters, *at]))
+    for name, state, motion in zip(graph.states, states, values[:count] - states * graph.is_discrete, strict=True):
+        low, high = graph.limits.get(name, (-np.inf, np.inf))
         if (state <= low and motion < 0) or (state >= high and motion > 0):
             raise FreerunError(f"At that level {name!r} is pressed against its limit, {state:g}. Give another level=.")
-    names, sizes = [*spec.states, *spec.inputs], np.r_[rest.sizes, np.zeros(len(spec.inputs))]
+    names, sizes = [*graph.states, *graph.inputs], np.r_[rest.sizes, np.zeros(len(graph.inputs))]
     system = systems.from_slopes(
-        checked_slopes(engine._equations, rest.parameters, at, sizes, names)[:, : len(names)], count
+        checked_slopes(simulator._equations, rest.parameters, at, sizes, names)[:, : len(names)], count
     )
-    delays = [model._values[0][spec.delays[name]] if name in spec.delays else 0.0 for name in spec.inputs]
-    if not spec.is_discrete and point.dt:
+    delays = [model._values[0][graph.delays[name]] if name in graph.delays else 0.0 for name in graph.inputs]
+    if not graph.is_discrete and point.dt:
         system = systems.sampled(system, point.dt, delays)
     elif any(delays):
         raise FreerunError("A continuous state-space system cannot hold a delay. Give dt= for a sampled one.")

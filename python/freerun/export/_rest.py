@@ -5,32 +5,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
+from .._base.errors import FreerunError, warn
 from .._data import Data
-from .._errors import FreerunError, warn
-from .._step import _moving_until
-from .._training.solving import solved
-from .._whitebox.model import StateSpace
-from .._whitebox.stepping import rough_run
+from .._engine.solving import solved
+from .._engine.step import _moving_until
+from .._engine.stepping import rough_run
+from .._models.whitebox.model import WhiteBox
 from ._graphs import observer
 
 _LENGTHS = [256, 2048, 16384, 65536]
 
 
 class Rest:
-    def __init__(self, model: StateSpace, inputs: Array) -> None:
-        self.model, self.inputs, self.spec, values = model, inputs, model._spec, model._values[0]
-        self.parameters = [values[name] for name in model._engine.variables if name in self.spec.params]
-        self.start = np.array([values[name] for name in self.spec.states])
+    def __init__(self, model: WhiteBox, inputs: Array) -> None:
+        self.model, self.inputs, self.graph, values = model, inputs, model._graph, model._values[0]
+        self.parameters = [values[name] for name in model._simulator.variables if name in self.graph.params]
+        self.start = np.array([values[name] for name in self.graph.states])
         self.sizes = np.zeros(len(self.start))
         """How far from zero each state has been on the way."""
 
     def motion(self, states: Array) -> Array:
-        found = self.model._engine._equations.values_at([*self.parameters, *states, *self.inputs])
-        return np.array(found[: len(states)]) - states * self.spec.is_discrete
+        found = self.model._simulator._equations.values_at([*self.parameters, *states, *self.inputs])
+        return np.array(found[: len(states)]) - states * self.graph.is_discrete
 
     def _slopes(self, states: Array) -> Array:
-        return np.array(self.model._engine._equations.slopes_at([*self.parameters, *states, *self.inputs]))
+        return np.array(self.model._simulator._equations.slopes_at([*self.parameters, *states, *self.inputs]))
 
     def find(self) -> Array:
         states, dt, ends = self.start, self._interval(), list[Array]()
@@ -58,7 +58,7 @@ class Rest:
         for guess in [*([np.mean(ends, axis=0)] if ends else []), self.start]:
             rest, is_found = self._solved(guess, dt)
             if is_found:
-                shown = ", ".join(f"{name} = {value:.6g}" for name, value in zip(self.spec.states, rest, strict=True))
+                shown = ", ".join(f"{name} = {value:.6g}" for name, value in zip(self.graph.states, rest, strict=True))
                 warn(f"The model does not settle at that level. It is linearised about the equilibrium {shown}.")
                 return rest
         raise FreerunError(
@@ -68,7 +68,7 @@ class Rest:
 
     def _interval(self) -> float:
         """Long enough for a slow state to move, where there is no sample time to go by."""
-        if self.spec.is_discrete or self.model._dt or not len(self.start):
+        if self.graph.is_discrete or self.model._dt or not len(self.start):
             return self.model._dt or 1.0
         slopes = np.nan_to_num(self._slopes(self.start)[: len(self.start), : len(self.start)], posinf=0, neginf=0)
         rates = np.abs(np.linalg.eigvals(slopes))
@@ -76,7 +76,7 @@ class Rest:
         return float(max(0.5 / rates.max(), 0.01 / rates.min())) if len(rates) else 1.0
 
     def _run(self, states: Array, length: int, dt: float) -> Array:
-        model, names = self.model, list(self.spec.states)
+        model, names = self.model, list(self.graph.states)
         inputs = {name: np.full(length, value) for name, value in zip(model.inputs, self.inputs, strict=True)}
         experiment = model._experiment(Data(inputs, dt=dt, hold="zoh"), False)
         values = model._values[0] | dict(zip(names, states.tolist(), strict=True))
@@ -88,9 +88,9 @@ class Rest:
         scales = np.where(self.sizes > 0, self.sizes, 1.0)
 
         def drift(states: Array) -> Array:
-            return self.motion(states) * (1.0 if self.spec.is_discrete else dt) / scales
+            return self.motion(states) * (1.0 if self.graph.is_discrete else dt) / scales
 
         rest = solved(drift, guess, scales)
-        limits = np.array([self.spec.limits.get(name, (-np.inf, np.inf)) for name in self.spec.states])
+        limits = np.array([self.graph.limits.get(name, (-np.inf, np.inf)) for name in self.graph.states])
         is_within = ((limits[:, 0] <= rest) & (rest <= limits[:, 1]) & (np.abs(rest - guess) < 1e3 * scales)).all()
         return rest, bool(is_within and np.abs(drift(rest)).max() < 1e-11)

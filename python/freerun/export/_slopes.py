@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _core
-from .._arrays import Array, Mask
-from .._errors import FreerunError
+from .._base.arrays import Array, Mask
+from .._base.errors import FreerunError
 
 
 def is_affine(equations: _core.Equations, parameters: int) -> bool:

@@ -5,10 +5,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import FreerunError
-from .._gp import GPNARX
-from .._greybox import GreyBox
-from .._model import Model
+from .._base.errors import FreerunError
+from .._models.base import Model
+from .._models.gp import GPNARX
+from .._models.greybox import GreyBox
 from ._checks import as_model, optional
 from ._formulas import Signal, formulas
 
@@ -50,7 +50,7 @@ def to_sympy(model: Model, *, numeric: bool = False) -> list[Any]:
         "rate": lambda own: sympy.Derivative(signal(own), clock),
     }
 
-    # As in the engine, a comparison counts as 1 or 0, and a number as true unless it is zero.
+    # As in the simulator, a comparison counts as 1 or 0, and a number as true unless it is zero.
     def as_number(value: Any) -> Any:
         return value if isinstance(value, sympy.Expr) else sympy.Piecewise((1, value), (0, True))
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import FreerunError
+from .._base.arrays import Array
+from .._base.errors import FreerunError
 
 _LONGEST_DELAY = 2000
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from .._errors import FreerunError, unknown_name
+from .._base.errors import FreerunError, unknown_name
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._errors import FreerunError
-from .._figures import FAULT, MODEL, QUIET, legend, literal, panels
+from .._base.errors import FreerunError
+from .._display.figures import FAULT, MODEL, QUIET, legend, literal, panels
 from .._validation import Validation
 from ._arguments import expected
 

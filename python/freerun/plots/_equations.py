@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._model import Model
+from .._models.base import Model
 
 
 @dataclass(frozen=True, repr=False)

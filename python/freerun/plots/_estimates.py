@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._bands import deviations
-from .._bayes import Posterior
-from .._errors import FreerunError, unknown_name
-from .._figures import FAULT, MODEL, OTHER, QUIET, legend, literal, panels
-from .._model import Model
+from .._base.errors import FreerunError, unknown_name
+from .._display.figures import FAULT, MODEL, OTHER, QUIET, legend, literal, panels
+from .._engine.bands import deviations
+from .._models.base import Model
+from .._models.whitebox.posterior import Posterior
+from .._models.whitebox.profile import Profile
 from .._search import Result
 from .._validation.runs import checked_model
-from .._whitebox.profile import Profile
 from ._arguments import expected
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays import Array
-from .._bands import deviations
+from .._base.arrays import Array
+from .._base.errors import FreerunError
 from .._data import Data, Records, as_records
-from .._errors import FreerunError
-from .._figures import FAULT, MEASURED, MODEL, OTHER, QUIET, legend, literal, panels, peaks, trace, upright
-from .._model import Model
+from .._display.figures import FAULT, MEASURED, MODEL, OTHER, QUIET, legend, literal, panels, peaks, trace, upright
+from .._engine.bands import deviations
+from .._models.base import Model
 from .._validation.runs import Run, runs_of
 from ._arguments import chosen
 

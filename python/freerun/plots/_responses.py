@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays import Array
-from .._blocks import LinearBlock, StaticBlock
+from .._base.arrays import Array
+from .._base.errors import FreerunError, finite_number, unknown_name
 from .._data import Data
 from .._data.signals import as_floats
-from .._errors import FreerunError, finite_number, unknown_name
-from .._figures import FAULT, MODEL, legend, literal, panels, trace
-from .._model import Model
-from .._spectrum import checked_cycles
+from .._data.spectrum import checked_cycles
+from .._display.figures import FAULT, MODEL, legend, literal, panels, trace
+from .._models.base import Model
+from .._models.blocks import LinearBlock, StaticBlock
 from .._validation.runs import checked_model
 from ._arguments import chosen
 

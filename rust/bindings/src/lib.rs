@@ -10,7 +10,7 @@ mod workers;
 
 use pyo3::prelude::*;
 
-pyo3::import_exception!(freerun._errors, FreerunError);
+pyo3::import_exception!(freerun._base.errors, FreerunError);
 
 fn refuse(reason: impl ToString) -> PyErr {
     FreerunError::new_err(reason.to_string())

@@ -1,0 +1,89 @@
+"""A record, with its channels in a model's order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from .._base.arrays import Array
+from . import Data, Ports
+from .clock import Clock, from_interval
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    clock: Clock
+    inputs: tuple[Array, ...]
+    holds: tuple[str | None, ...]
+    """As the record states them."""
+    periodic: bool
+    measured: Array | None = None
+    """Of shape (samples, outputs), with NaN where a sample is missing."""
+    weights: Array | None = None
+    """Of the same shape: what each squared error counts for, if not all the same."""
+
+    @classmethod
+    def of(cls, record: Data, inputs: Ports, outputs: Ports | None) -> Self:
+        """Leaves the measurements out unless `outputs` is given."""
+        given, measured = record._inputs, record._outputs
+        columns = inputs.columns(given)
+        return cls(
+            record._clock,
+            tuple(given.values[:, column] for column in columns) if given else (),
+            tuple(record._holds[column] for column in columns),
+            record.periodic,
+            measured.values.T[outputs.columns(measured)].T if outputs and measured else None,
+        )
+
+    @classmethod
+    def of_inputs(cls, *inputs: Array, measured: Array | None = None) -> Self:
+        """With no times."""
+        return cls(from_interval(None, len(inputs[0])), inputs, (None,) * len(inputs), False, measured)
+
+    def __len__(self) -> int:
+        return self.clock.samples
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(
+            self,
+            clock=self.clock[rows],
+            inputs=tuple(signal[rows] for signal in self.inputs),
+            periodic=False,
+            measured=None if self.measured is None else self.measured[rows],
+            weights=None if self.weights is None else self.weights[rows],
+        )
+
+    def content(self) -> Iterator[bytes]:
+        """Everything that tells this experiment from another."""
+        yield repr((self.holds, self.periodic)).encode()
+        arrays = self.clock.times, *self.inputs, self.measured, self.weights
+        yield from (array.tobytes() for array in arrays if array is not None)
+
+    def shares(self) -> Array:
+        """What each measurement counts for: its weight, or zero where it is missing."""
+        assert self.measured is not None
+        return np.where(np.isnan(self.measured), 0.0, 1.0 if self.weights is None else self.weights)
+
+
+def moving_together(experiments: Sequence[Experiment]) -> list[list[int]]:
+    """The inputs' places, in groups whose members are scaled and shifted copies of each other."""
+
+    def are_apart(channels: tuple[int, int], stride: int) -> bool:
+        a, b = (np.concatenate([each.inputs[channel][::stride] for each in experiments]) for channel in channels)
+        if not (np.ptp(a) and np.ptp(b)):
+            return stride == 1
+        with np.errstate(all="ignore"):
+            return not abs(np.corrcoef(a, b)[0, 1]) > 1 - 1e-10
+
+    groups: list[list[int]] = []
+    # A few samples tell most inputs apart.
+    strides = sum(map(len, experiments)) // 1000 + 1, 1
+    for channel in range(len(experiments[0].inputs)):
+        for group in groups:
+            if not any(are_apart((group[0], channel), stride) for stride in strides):
+                group.append(channel)
+                break
+        else:
+            groups.append([channel])
+    return groups

@@ -1,0 +1,1 @@
+"""Text, notebook tables and figures."""

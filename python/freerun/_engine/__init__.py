@@ -1,0 +1,1 @@
+"""`System`, and all that runs on one."""

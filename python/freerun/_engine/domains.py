@@ -1,0 +1,63 @@
+"""Limits that the equations imply."""
+
+import math
+
+from .._base.param import Param
+from .graph import Graph
+
+
+def implied_limits(graph: Graph) -> list[tuple[float, float]]:
+    """Each state's limits, with a floor at zero where the equations have no value below it.
+
+    That is so for a state under a bare root, as in `sqrt(2 * g * level)`. A tank that empties would
+    otherwise overshoot by a rounding error, and fail.
+    """
+    limits = {name: graph.limits.get(name, (-math.inf, math.inf)) for name in graph.states}
+    for place in [] if graph.is_discrete else _always_evaluated(graph):
+        kind, detail = graph.nodes[place]
+        if kind == "sqrt" or (kind == "pow" and _is_fraction(graph, detail[1])):
+            name = _state_with_same_sign(graph, detail[0])
+            if name and _least(graph, name) >= 0 and limits[name][0] < 0 < limits[name][1]:
+                limits[name] = (0.0, limits[name][1])
+    return list(limits.values())
+
+
+def _always_evaluated(graph: Graph) -> set[int]:
+    """The nodes whose NaN would reach an update, whichever way the switches go."""
+    places = set(graph.updates)
+    for place in reversed(range(len(graph.nodes))):
+        kind, detail = graph.nodes[place]
+        if place in places and isinstance(detail, tuple) and kind != "select":
+            places.update(() if kind in ("less", "less_equal", "equal", "not_equal") else detail)
+    return places
+
+
+def _least(graph: Graph, name: str) -> float:
+    value = graph.values[name]
+    return value.low if isinstance(value, Param) else value
+
+
+def _is_fraction(graph: Graph, place: int) -> bool:
+    """Whether an exponent is positive and, but for a chance value, not whole."""
+    kind, detail = graph.nodes[place]
+    value = graph.params[detail] if kind == "param" else detail if kind == "number" else 0.0
+    return value.low >= 0 if isinstance(value, Param) else value > 0 and value % 1 != 0
+
+
+def _state_with_same_sign(graph: Graph, place: int) -> str | None:
+    """The state that a node is a positive multiple of, if any."""
+    states: list[str] = []
+    factors = [(place, False)]
+    # Bounded, since a product of shared products can have exponentially many factors.
+    for _ in range(64):
+        if not factors:
+            return states[0] if len(states) == 1 else None
+        place, is_divisor = factors.pop()
+        kind, detail = graph.nodes[place]
+        if kind in ("mul", "div"):
+            factors += [(detail[0], is_divisor), (detail[1], is_divisor or kind == "div")]
+        elif kind == "state" and not is_divisor:
+            states.append(detail)
+        elif not ((kind == "number" and detail > 0) or (kind == "param" and _least(graph, detail) >= 0)):
+            return None
+    return None

@@ -1,0 +1,131 @@
+"""How well the data determine each estimate, and which combinations they determine where they cannot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice
+from typing import Self
+
+import numpy as np
+
+from .._base.arrays import Array
+from .covariance import Spread
+
+# An unknown with this share of its effect in a direction that the data do not see is undetermined.
+_LEAST_SHARE = 1e-6
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    names: tuple[str, ...]
+    errors: tuple[float, ...]
+    correlations: tuple[tuple[float, ...], ...]
+    """Both are within the directions that the data determine."""
+    groups: tuple[tuple[str, ...], ...]
+    """Those that they cannot. A name alone has no effect, and names together have effects that can cancel."""
+    combinations: dict[str, tuple[float, ...]]
+    """What they do determine of such groups, with its value and standard error."""
+
+    def __post_init__(self) -> None:
+        if {len(self.errors), len(self.correlations), *map(len, self.correlations)} != {len(self.names)}:
+            raise ValueError("the errors do not match their names")
+        if min(self.errors, default=0) < 0 or any(len(pair) != 2 for pair in self.combinations.values()):
+            raise ValueError("the errors are out of range")
+
+    @classmethod
+    def of(cls, names: Sequence[str], values: Array, slopes: Array, spread: Spread) -> Self:
+        """`slopes` has a row for each name: how its value moves with the unknowns of `spread`."""
+        scales = np.abs(slopes / spread.sizes).max(axis=1, initial=1e-300)
+        slopes = slopes / scales[:, None]
+        covariance, null = slopes @ spread.covariance @ slopes.T, slopes @ spread.null
+        sizes = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+        correlations = np.clip(covariance / sizes / sizes[:, None], -1, 1)
+        groups, found = _linked(null @ null.T), dict[str, tuple[float, ...]]()
+        for group in groups:
+            for name, value, gradient in _determined(
+                [names[n] for n in group], values[group], null[group], scales[group]
+            ):
+                found[name] = value, float(np.sqrt(max(gradient @ covariance[np.ix_(group, group)] @ gradient, 0)))
+        return cls(
+            tuple(names),
+            tuple(np.nan_to_num(sizes * scales, nan=1e300).tolist()),
+            tuple(map(tuple, np.nan_to_num(correlations).round(15).tolist())),
+            tuple(tuple(names[place] for place in group) for group in groups),
+            {name: pair for name, pair in found.items() if np.isfinite(pair).all()},
+        )
+
+    @property
+    def stderr(self) -> dict[str, float]:
+        unknown = {name for group in self.groups for name in group}
+        return {name: np.inf if name in unknown else error for name, error in zip(self.names, self.errors, strict=True)}
+
+    def correlations_of(self, names: Sequence[str]) -> Array:
+        """NaN beside one that is undetermined."""
+        places, errors = [self.names.index(name) for name in names], self.stderr
+        known = np.where([errors[name] < np.inf for name in names], 1.0, np.nan)
+        matrix = np.reshape(self.correlations, (len(self.names),) * 2)[np.ix_(places, places)] * known * known[:, None]
+        np.fill_diagonal(matrix, 1.0)
+        return matrix
+
+    def changes(self, count: int, random: np.random.Generator) -> Array:
+        """Rows of likely errors in the estimates."""
+        strengths, directions = np.linalg.eigh(np.reshape(self.correlations, (len(self.names),) * 2))
+        draws = random.normal(size=(count, len(self.names))) * np.sqrt(np.maximum(strengths, 0))
+        return draws @ directions.T * self.errors
+
+    def facts(self) -> list[tuple[str, str]]:
+        matrix = np.nan_to_num(np.triu(self.correlations_of(self.names), 1))
+        strongest = np.argsort(-np.abs(matrix), axis=None, kind="stable")[:3]
+        pairs = [divmod(int(place), len(matrix)) for place in strongest if abs(matrix.flat[place]) > 0.9]
+        told = ", ".join(f"{self.names[a]} and {self.names[b]} {matrix[a, b]:.4g}" for a, b in pairs)
+        facts = [
+            ("Determined", f"{name} = {value:.6g} {error_text(error)}")
+            for name, (value, error) in self.combinations.items()
+        ]
+        return [("Correlated", told)] * bool(told) + facts
+
+
+def error_text(error: float | None) -> str:
+    return "" if error is None else f"+- {error:.2g}" if error < np.inf else "undetermined"
+
+
+def _linked(projector: Array) -> list[list[int]]:
+    groups: list[list[int]] = []
+    for place in map(int, np.flatnonzero(np.diag(projector) > _LEAST_SHARE)):
+        links = np.abs(projector[place]) > 1e-3 * np.sqrt(projector[place, place] * np.diag(projector))
+        joined = [other for group in groups if links[group].any() for other in group]
+        groups = [*(group for group in groups if not links[group].any()), sorted([*joined, place])]
+    return sorted(groups)
+
+
+def _determined(names: Sequence[str], values: Array, null: Array, scales: Array) -> list[tuple[str, float, Array]]:
+    """The products of powers, or else the sums, that stay put along `null`; with gradients by the scaled values."""
+    basis, strengths, _ = np.linalg.svd(null, full_matrices=False)
+    basis = basis[:, strengths > 1e-3 * strengths[0]]
+    choices = islice(combinations(range(len(names)), basis.shape[1]), 200)
+    pivots = next((list(own) for own in choices if np.linalg.svd(basis[list(own)])[1][-1] > 1e-4), None)
+    if pivots is None or not values.all():
+        return []
+    found = []
+    for place in sorted(set(range(len(names))) - set(pivots)):
+        gradient = np.eye(len(names))[place]
+        gradient[pivots] = -np.linalg.solve(basis[pivots].T, basis[place])
+        for is_product, weights in ((True, gradient * values / scales), (False, gradient / scales)):
+            weights = weights / weights[place]
+            whole = np.round(2 * weights) / 2
+            if np.abs(weights - whole).max() < 2e-3 and np.abs(whole).max() <= 6:
+                with np.errstate(all="ignore"):
+                    value = float(np.prod(values**whole) if is_product else whole @ values)
+                    slopes = scales * whole * (value / values if is_product else 1)
+                found.append((_spelt(names, whole, is_product), value, slopes))
+                break
+    return found
+
+
+def _spelt(names: Sequence[str], weights: Array, is_product: bool) -> str:
+    text = ""
+    for name, weight in sorted(zip(names, weights, strict=True), key=lambda pair: pair[1] < 0):
+        if weight and is_product:
+            text += ("*" if weight > 0 else "/") + name + f"^{abs(weight):g}" * int(abs(weight) != 1)
+        elif weight:
+            text += (" + " if weight > 0 else " - ") + f"{abs(weight):g} " * int(abs(weight) != 1) + name
+    return text.lstrip("*+ ")

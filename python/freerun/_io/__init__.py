@@ -1,0 +1,1 @@
+"""Files in and out: records from tables, and models as JSON."""

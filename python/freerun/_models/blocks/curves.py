@@ -1,0 +1,341 @@
+"""The kinds of static curve, and a curve with its values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..._base.arrays import Array
+from ..._base.errors import FreerunError, finite_number, whole_number
+from ..._base.param import Param, ValueLike
+from ..._data.experiment import Experiment
+from ..._engine.graph import Graph
+from ..._engine.simulator import Setup, Simulator
+from ..._tracing import Traced
+from ..whitebox import Discrete
+
+_NODES_IN_MEAN = 60
+
+
+class Shape(ABC):
+    """A kind of curve. It is evaluated alike on arrays and on traced values."""
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abstractmethod
+    def value(self, values: Sequence[Any], z: Any) -> Any: ...
+
+    @abstractmethod
+    def describe(self) -> Any: ...
+
+    def options(self) -> Sequence["Shape"]:
+        """Itself or, if its size is left out, each that may be chosen."""
+        return [self]
+
+    def placed(self, z: Array) -> "Shape":
+        """Suited to an input with those values."""
+        return self
+
+    def folded(self, curve: "Static") -> "Static":
+        """The same curve, with its centre, width, level and height taken into its values."""
+        return curve
+
+    def guesses(self, z: Array, wanted: Array) -> list[tuple[float, ...]]:
+        """Values that bring the curve near `wanted`. This serves the kinds that are linear in them."""
+        columns = [self.value(unit, z) + 0 * z for unit in np.eye(len(self.names)).tolist()]
+        return [_least_squares(columns, wanted)]
+
+
+def _least_squares(columns: Sequence[Array], wanted: Array, cutoff: float = 1e-9) -> tuple[float, ...]:
+    return tuple(np.linalg.lstsq(np.array(columns).T, wanted, rcond=cutoff)[0].tolist())
+
+
+@dataclass(frozen=True)
+class Polynomial(Shape):
+    """A polynomial with a constant term. Left out, the degree is chosen, up to 9. It grows fast beyond the data."""
+
+    degree: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.degree is not None:
+            object.__setattr__(self, "degree", whole_number(self.degree, "degree", 1, 15))
+
+    @property
+    def names(self) -> list[str]:
+        return [f"c{power}" for power in range((self.degree or 0) + 1)]
+
+    def value(self, values: Sequence[Any], z: Any) -> Any:
+        total = values[-1]
+        for coefficient in values[-2::-1]:
+            total = total * z + coefficient
+        return total
+
+    def options(self) -> Sequence[Shape]:
+        return [self] if self.degree else [Polynomial(degree) for degree in (1, 2, 3, 4, 5, 7, 9)]
+
+    def folded(self, curve: "Static") -> "Static":
+        found = curve(np.polynomial.Polynomial([0.0, 1.0])).coef
+        return Static(self, tuple(np.pad(found, (0, len(curve.values) - len(found))).tolist()))
+
+    def describe(self) -> Any:
+        return {"polynomial": self.degree}
+
+
+@dataclass(frozen=True)
+class Sigmoids(Shape):
+    """A constant plus `count` terms of the form `height tanh(slope z + shift)`. Left out, up to 8 are chosen.
+
+    It levels off beyond the data, as a saturation does. This is eq. 25 of Worden et al.
+    """
+
+    count: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.count is not None:
+            object.__setattr__(self, "count", whole_number(self.count, "count", 1, 30))
+
+    @property
+    def names(self) -> list[str]:
+        return ["c0", *(f"{name}{n + 1}" for n in range(self.count or 0) for name in ("height", "slope", "shift"))]
+
+    def value(self, values: Sequence[Any], z: Any) -> Any:
+        terms = zip(values[1::3], values[2::3], values[3::3], strict=True)
+        return sum((height * np.tanh(slope * z + shift) for height, slope, shift in terms), values[0])
+
+    def options(self) -> Sequence[Shape]:
+        return [self] if self.count else [Sigmoids(count) for count in (1, 2, 3, 4, 6, 8)]
+
+    def guesses(self, z: Array, wanted: Array) -> list[tuple[float, ...]]:
+        """The best few of many placings, each with its heights by least squares."""
+        count, found, random = self.count or 0, [], np.random.default_rng(0)
+        z, wanted = z[:: len(z) // 300 + 1], wanted[:: len(z) // 300 + 1]
+        for placing in range(60):
+            shares = (np.arange(count) + 0.5) / count if placing < 10 else random.uniform(0.02, 0.98, count)
+            slopes = np.exp(random.uniform(-1.2, 1.2, 1 if placing < 10 else count)) * (1 + count / 6) / (z.std() or 1)
+            shifts = -slopes * np.quantile(z, shares)
+            columns = np.c_[np.ones(len(z)), np.tanh(slopes * z[:, None] + shifts)]
+            level, *heights = solved = _least_squares(list(columns.T), wanted, 1e-3)
+            terms = np.c_[heights, slopes + np.zeros(count), shifts].ravel().tolist()
+            found.append((float(np.sum((columns @ solved - wanted) ** 2)), (level, *terms)))
+        return [values for _, values in sorted(found)[:16:2]]
+
+    def folded(self, curve: "Static") -> "Static":
+        heights, slopes, shifts = np.reshape(curve.values[1:], (-1, 3)).T
+        terms = np.c_[curve.height * heights, slopes / curve.width, shifts - slopes * curve.centre / curve.width]
+        return Static(self, (curve.level + curve.height * curve.values[0], *terms.ravel().tolist()))
+
+    def describe(self) -> Any:
+        return {"sigmoids": self.count}
+
+
+@dataclass(frozen=True)
+class Spline(Shape):
+    """A natural cubic spline, which goes on as a straight line beyond the data. Its values are those at the knots.
+
+    Args:
+        knots: How many there are. Left out, up to 32 are chosen. For a curve that acts on the measured input,
+            it may be a list of where they are.
+    """
+
+    knots: Any = None
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.knots):
+            places = tuple(finite_number(knot, "A knot") for knot in self.knots)
+            if not 2 <= len(places) <= 64 or np.diff(places).min() <= 0:
+                raise FreerunError(f"A spline needs from 2 to 64 knots, in rising order, not {list(places)}.")
+            object.__setattr__(self, "knots", places)
+        elif self.knots is not None:
+            object.__setattr__(self, "knots", whole_number(self.knots, "knots", 2, 64))
+
+    @property
+    def names(self) -> list[str]:
+        return [f"value{n + 1}" for n in range(len(self.knots) if isinstance(self.knots, tuple) else self.knots or 0)]
+
+    def value(self, values: Sequence[Any], z: Any) -> Any:
+        first, last = self.knots[0], self.knots[-1]
+        slope, last_slope, *cubes = (
+            sum(float(w) * v for w, v in zip(row, values, strict=True)) for row in _pieces(self.knots)
+        )
+        inside = np.minimum(z, last)
+        total = values[0] + slope * (inside - first) + last_slope * (z - inside)
+        for knot, cube in zip(self.knots, cubes, strict=False):
+            past = np.maximum(inside - knot, 0.0)
+            total = total + cube * past * (past * past)
+        return total
+
+    def options(self) -> Sequence[Shape]:
+        return [self] if self.knots else [Spline(count) for count in (4, 6, 8, 12, 16, 24, 32)]
+
+    def placed(self, z: Array) -> Shape:
+        """Midway between even spacing and even shares of the data, so the middle is fine and no end is bare."""
+        if isinstance(self.knots, tuple):
+            return self
+        by_share = np.quantile(z, np.linspace(0.001, 0.999, self.knots))
+        return Spline((by_share + np.linspace(by_share[0], max(by_share[-1], by_share[0] + 1e-6), self.knots)) / 2)
+
+    def folded(self, curve: "Static") -> "Static":
+        knots = np.sort(curve.centre + curve.width * np.array(self.knots))
+        return Static(Spline(knots), tuple(curve(knots).tolist()))
+
+    def describe(self) -> Any:
+        return {"spline": self.knots}
+
+
+@lru_cache(maxsize=64)
+def _pieces(knots: tuple[float, ...]) -> Array:
+    """From the values at the knots to the slope at each end, and the jump in the cubic term at all but the last."""
+    count, widths, identity = len(knots), np.diff(knots), np.eye(len(knots))
+    chords = np.diff(identity, axis=0) / widths[:, None]
+    system = np.diag(2 * (widths[:-1] + widths[1:])) + np.diag(widths[1:-1], 1)[: count - 2, : count - 2]
+    curvatures = np.zeros((count, count))
+    curvatures[1:-1] = np.linalg.solve(system + np.triu(system, 1).T, 6 * np.diff(chords, axis=0))
+    cubes = np.diff(np.diff(curvatures, axis=0) / (6 * widths[:, None]), axis=0, prepend=0)
+    return np.vstack([chords[0] - widths[0] * curvatures[1] / 6, chords[-1] + widths[-1] * curvatures[-2] / 6, cubes])
+
+
+class Curve(Shape):
+    """Your own curve, as a NumPy function of the block's input and of parameters.
+
+    Args:
+        function: `(z, p) -> value`. It is called once, here, and compiled.
+        params: As for an `ODE`: a number is fixed, and a `(low, high)` pair or a `Param` is estimated.
+
+    >>> import numpy as np
+    >>> import freerun as fr
+    >>> saturation = fr.Curve(lambda z, p: np.clip(z, -p.limit, p.limit), {"limit": (0.1, 10)})
+    """
+
+    def __init__(self, function: Callable[[Any, Any], Any], params: Mapping[str, ValueLike] | None = None) -> None:
+        self._graph = Discrete(lambda x, u, p: {}, {}, params, ["z"], lambda x, u, p: {"f": function(u.z, p)})._graph
+
+    @property
+    def ranges(self) -> dict[str, Param]:
+        return self._graph.free
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.ranges)
+
+    def value(self, values: Sequence[Any], z: Any) -> Any:
+        known: dict[str, Any] = self._graph.params | dict(zip(self.names, values, strict=True))
+        if not isinstance(z, Traced):
+            return self._simulator.run(Experiment.of_inputs(np.ravel(z)), Setup(("zoh",)), known).outputs.reshape(
+                np.shape(z)
+            )
+        lines: list[Traced] = []
+        for kind, detail in self._graph.nodes:
+            if kind in ("number", "param", "input"):
+                lines.append(Traced.of({"number": detail, "input": z}.get(kind, known.get(detail)), z.listing))
+            else:
+                lines.append(lines[detail[0]].apply(kind, *(lines[place] for place in detail[1:])))
+        return lines[self._graph.outputs[0][1]]
+
+    @cached_property
+    def _simulator(self) -> Simulator:
+        return Simulator(self._graph)
+
+    def describe(self) -> Any:
+        return {"curve": self._graph.describe()}
+
+    def __repr__(self) -> str:
+        return f"Curve of {', '.join(['z', *self._graph.params])}"
+
+
+@dataclass(frozen=True)
+class Blurred(Shape):
+    """The mean of another curve over Gaussian noise on its input."""
+
+    bare: Shape
+    spread: float
+
+    @property
+    def names(self) -> list[str]:
+        return self.bare.names
+
+    def value(self, values: Sequence[Any], z: Any) -> Any:
+        nodes, weights = quadrature(_NODES_IN_MEAN)
+        return sum(
+            w * self.bare.value(values, z + self.spread * node)
+            for node, w in zip(nodes, weights, strict=True)
+            if w > 1e-12
+        )
+
+    def describe(self) -> Any:
+        raise TypeError("it is made when needed, and never saved")
+
+
+def quadrature(count: int) -> tuple[list[float], list[float]]:
+    """The nodes and weights for a mean over a standard Gaussian."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes.tolist(), (weights / weights.sum()).tolist()
+
+
+def restored_shape(saved: Mapping[str, Any]) -> Shape:
+    ((kind, detail),) = saved.items()
+    if kind != "curve":
+        kinds: dict[str, Callable[[Any], Shape]] = {"polynomial": Polynomial, "sigmoids": Sigmoids, "spline": Spline}
+        return kinds[kind](detail)
+    curve = object.__new__(Curve)
+    curve._graph = Graph.restore(detail)
+    graph = curve._graph
+    if (
+        graph.states
+        or graph.inputs != ("z",)
+        or len(graph.outputs) != 1
+        or any(kind == "time" for kind, _ in graph.nodes)
+    ):
+        raise ValueError("a curve has one input, one output and no memory")
+    if not graph.is_discrete or graph.delays:
+        raise ValueError("a curve takes no steps")
+    _ = curve._simulator  # The extension checks the nodes.
+    return curve
+
+
+@dataclass(frozen=True)
+class Static:
+    """A curve with its values. It gives `level + height * shape((z - centre) / width)`."""
+
+    shape: Shape
+    values: tuple[float, ...] = field(compare=False)
+    centre: float = 0.0
+    width: float = 1.0
+    level: float = 0.0
+    height: float = 1.0
+
+    states: ClassVar[int] = 0
+
+    def __call__(self, z: Any) -> Any:
+        return self.level + self.height * self.shape.value(self.values, (z - self.centre) * (1 / self.width))
+
+    def with_values(self, values: Sequence[Any]) -> Self:
+        return replace(self, values=tuple(values))
+
+    @property
+    def form(self) -> Self:
+        """Equal for curves that differ only in their values."""
+        return self
+
+    @property
+    def is_users(self) -> bool:
+        return isinstance(self.shape, Curve)
+
+    def step(self, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
+        return [], self(value)
+
+    @property
+    def params(self) -> dict[str, float]:
+        return dict(zip(self.shape.names, self.shape.folded(self).values, strict=True))
+
+    def seeing(self, centre: float, width: float) -> Self:
+        """The same curve, for an input that is `centre + width` times the one it had."""
+        return replace(self, centre=centre + width * self.centre, width=width * self.width)
+
+    def giving(self, level: float, height: float) -> Self:
+        """Whose output is `level + height` times the one it had."""
+        return replace(self, level=level + height * self.level, height=height * self.height)

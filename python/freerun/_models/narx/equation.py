@@ -1,0 +1,169 @@
+"""Terms with their coefficients: how they run, and how they read in the user's units."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+
+from ... import _core
+from ..._base.arrays import Array, Mask
+from ..._base.errors import FreerunError, finite_number, whole_number
+from ..._base.settings import backend
+from ..._estimation.uncertainty import error_text
+from ..lagged import Lag
+from ..lagged.lags import LONGEST_LAG
+from .own_terms import OwnTerms
+from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary
+
+_MOST_PARTS = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    words: Vocabulary
+    coefficients: Mapping[Term, float]
+    """Of products of the centred signals, which sum to the centred outputs."""
+
+    def keeping(self, is_kept: Callable[[Term], bool]) -> Self:
+        return replace(self, coefficients={term: value for term, value in self.coefficients.items() if is_kept(term)})
+
+    @cached_property
+    def process(self) -> Self:
+        """Without the noise terms, which are zero in a free run."""
+        is_noise = self.words.is_noise
+        return self.keeping(lambda term: not is_noise(term)) if any(map(is_noise, self.coefficients)) else self
+
+    @cached_property
+    def library(self) -> Library:
+        return Library.of(self.words, list(self.coefficients))
+
+    @cached_property
+    def _kernels(self) -> dict[str, _core.Polynomial]:
+        return {}
+
+    def run(self, outputs: Array, inputs: Array, is_fed: Mask | bool, horizon: int = 1) -> Array:
+        """The outputs after the first `library.lead` rows, with the marked ones fed back from `horizon` rows before."""
+        if (name := backend()) not in self._kernels:
+            values = list(self.coefficients.values())
+            self._kernels[name] = _core.Polynomial(self.library.compiled, range(len(values)), values, name)
+        kernel, rows = self._kernels[name], table(self.words, [*outputs.T, *inputs.T], 0.0, is_fed)
+        if horizon == 1:
+            found = kernel.simulate(rows)
+        else:
+            found = kernel.predict(rows, table(self.words, [*outputs.T, *inputs.T], 0.0, False), horizon)
+        found = found.reshape(-1, outputs.shape[1])
+        return found + self.words.centres[: outputs.shape[1]] if any(self.words.centres) else found
+
+    @cached_property
+    def expanded(self) -> Self:
+        """The same with the centres multiplied out, and the terms in reading order."""
+        parts: defaultdict[Term, list[float]] = defaultdict(list)
+        for output in filter(self.words.centres.__getitem__, range(len(self.words.outputs))):
+            parts[Term(output)].append(self.words.centres[output])
+        for term, coefficient in self.coefficients.items():
+            for part, factor in self.multiplied_out(term):
+                parts[part].append(coefficient * factor)
+
+        def order(term: Term) -> tuple[Any, ...]:
+            kind = 4 if self.words.is_noise(term) else 3 if term.own is not None else 1 if term.factors else 2
+            return term.output, kind, len(term.factors), term.factors, term.own
+
+        words = replace(self.words, centres=(0.0,) * len(self.words.centres))
+        return type(self)(words, {term: math.fsum(parts[term]) for term in sorted(parts, key=order)})
+
+    def multiplied_out(self, term: Term) -> Iterator[tuple[Term, float]]:
+        """A product of centred signals, as multiples of products of the signals themselves."""
+        centres = self.words.centres + (0.0,) * len(self.words.outputs)
+        binomials = [
+            [
+                ((lag,) * kept, math.comb(power, kept) * (-centres[lag.signal]) ** (power - kept))
+                for kept in range(0 if centres[lag.signal] else power, power + 1)
+            ]
+            for lag, power in Counter(term.factors).items()
+        ]
+        for choice in product(*binomials):
+            factors = tuple(lag for lags, _ in choice for lag in lags)
+            yield term._replace(factors=factors), math.prod(value for _, value in choice)
+
+    def sides(self, output: int) -> tuple[dict[str, float], dict[str, float]]:
+        """One output's numerator and denominator, by the names of their terms."""
+        above, below = {}, {"1": 1.0}
+        for term, value in self.expanded.coefficients.items():
+            if term.output == output and term.is_below:
+                rest = tuple(factor for factor in term.factors if factor != Lag(output, 0))
+                below[self.words.name(term._replace(factors=rest))] = -value
+            elif term.output == output:
+                above[self.words.name(term)] = value
+        return above, below
+
+    def lines(self, errors: Mapping[str, float] = {}) -> list[str]:
+        """`errors` has standard errors, by the terms' labels."""
+        lines = []
+        for output, name in enumerate(self.words.outputs):
+            (above, below), terms = self.sides(output), [t for t in self.expanded.coefficients if t.output == output]
+            top, bottom = (
+                [errors.get(self.words.label(t)) for t in terms if t.is_below == side] for side in (False, True)
+            )
+            body = _sum(above, top)
+            body = body if len(below) == 1 else ["(", *body, ") / (", *_sum(below, [None, *bottom]), ")"]
+            lines += [f"{name}[k] = {body[0]}", *(" " * (len(name) + 6) + line for line in body[1:])]
+        return lines
+
+    def describe(self) -> dict[str, Any]:
+        return {"centres": self.words.centres, "terms": [(*term, value) for term, value in self.coefficients.items()]}
+
+    @classmethod
+    def restore(
+        cls, saved: Mapping[str, Any], outputs: tuple[str, ...], inputs: tuple[str, ...], own: OwnTerms
+    ) -> Self:
+        centres = zip(saved["centres"], outputs + inputs, strict=True)
+        words, coefficients = (
+            Vocabulary(outputs, inputs, tuple(finite_number(c, "A centre") for c, _ in centres), own),
+            {},
+        )
+        for output, factors, function, value in saved["terms"]:
+            lags = sorted(
+                Lag(
+                    whole_number(signal, "A signal", 0, len(words.signals) - 1),
+                    whole_number(lag, "A lag", 0, LONGEST_LAG),
+                )
+                for signal, lag in factors
+            )
+            whole_number(len(lags), "A degree", 0, HIGHEST_DEGREE + 1 if function is None else 0)
+            function = None if function is None else whole_number(function, "A function", 0, len(own) - 1)
+            term = Term(whole_number(output, "An output", 0, len(outputs) - 1), tuple(lags), function)
+            coefficients[words.checked(term)] = finite_number(value, "A coefficient")
+        centred = (
+            Counter(lag for lag in term.factors if any(words.centres[lag.signal :][:1])) for term in coefficients
+        )
+        if sum(math.prod(power + 1 for power in powers.values()) for powers in centred) > _MOST_PARTS:
+            raise FreerunError(f"Its terms multiply out to more than {_MOST_PARTS:,} products, which is the limit.")
+        equation = cls(words, coefficients)
+        _ = equation.library.compiled, words.own_names  # The extension checks the user's terms.
+        if len({words.label(words.checked(term)) for term in equation.expanded.coefficients}) < len(
+            equation.expanded.coefficients
+        ):
+            raise ValueError("two terms have one name")
+        return equation
+
+
+def table(words: Vocabulary, signals: Any, weights: Array | float, is_fed: Mask | bool) -> Array:
+    """The rows that the extension reads, from a column for each output and input."""
+    count, outputs = len(words.centres), len(words.outputs)
+    rows = np.empty((len(signals[0]), count + 2 * outputs))
+    for place, (signal, centre) in enumerate(zip(signals, words.centres, strict=True)):
+        np.subtract(signal, centre, out=rows[:, place])
+    rows[:, count : count + outputs], rows[:, count + outputs :] = weights, is_fed
+    return rows
+
+
+def _sum(terms: Mapping[str, float], errors: Sequence[float | None]) -> list[str]:
+    lines = [f"{'-' if v < 0 else '+'} {abs(v):.6g}" + f" {name}" * (name != "1") for name, v in terms.items()]
+    width = max(map(len, lines), default=0)
+    pairs = zip(lines, errors, strict=True)
+    return [line if error is None else f"{line:{width}}   ({error_text(error)})" for line, error in pairs] or ["0"]
