@@ -127,6 +127,7 @@ def clean_records():
         "exact impulse response": (lag(1.0 * (K == 0), 0.1), 1.0 * (K == 0)),
         "delayed pulse": (lag(pulse, 0, 300) + noise, pulse),
         "delayed pulses": (lag(pulses, 0, 300) + noise, pulses),
+        "delayed pulse train": (lag(1.0 * (K % 10 == 3), 0, 211) + noise, 1.0 * (K % 10 == 3)),
         "high pass": (np.diff(steps, prepend=steps[0]) + noise, steps),
         "battery": (steps + lag(steps, 0.98) + noise, steps),
         "cube": (lag(white**3, 0) + noise, white),
@@ -149,6 +150,12 @@ def test_short_clean_records_lose_nothing():
     rng = np.random.default_rng(4)
     for samples in range(1, 120):
         assert flagged(rng.standard_normal(samples), rng.standard_normal(samples)) == []
+
+
+def test_the_neighbours_of_a_missing_sample_are_kept():
+    y, u = fast_plant()
+    for row in range(500):
+        assert flagged(np.where(K[:500] == row, np.nan, y), u) == []
 
 
 def test_a_sample_far_in_time_from_both_neighbours_is_kept():

@@ -19,6 +19,8 @@ LONGEST_DEAD_TIME = 500
 """In samples. It bounds the cost of matching suspects to inputs."""
 SAMPLE = 100
 """How many suspect runs are evidence enough of what all of them are."""
+TAIL = 20
+"""How many order statistics estimate a tail's index, to about a fifth."""
 ORDER = 4
 """Of the regression: enough for two resonances, or to average the neighbours' noise."""
 
@@ -78,7 +80,7 @@ def _gaps(sizes: Array) -> list[tuple[float, float]]:
     """The sizes just below and above each wide gap in the upper half of `sizes`, lowest first. Zeros do not count.
 
     In a tail of index 1 / h, log(above / below) is exponential with a mean of at most h. A gap is wide at 5 h, with
-    Hill's (1975) estimate of h from the 20 sizes below it.
+    Hill's (1975) estimate of h from the `TAIL` sizes below it.
     """
     ordered = np.sort(sizes)
     ordered = ordered[ordered.searchsorted(0.0, "right") :]
@@ -86,7 +88,7 @@ def _gaps(sizes: Array) -> list[tuple[float, float]]:
     gaps = []
     # However light the tail, a gap is a factor of 2; however heavy, 8 will do.
     for above in half + (ordered[half:] / 2 > ordered[half - 1 : -1]).nonzero()[0]:
-        tail = np.log(ordered[max(above - 21, 0) : above])
+        tail = np.log(ordered[max(above - TAIL - 1, 0) : above])
         # Fewer than five sizes say little of a tail.
         width = min(5 * (tail.mean() - tail[0]), math.log(8)) if above >= 5 else math.log(100)
         # 7 medians are more than Gaussian noise reaches, or a quantised sensor that flicks by a few counts.
@@ -118,12 +120,12 @@ def _runs(y: Array, rows: Rows, experiment: Experiment) -> Rows:
             z = _standardised(rest)
             if z.std() <= np.diff(z).std():
                 continue
-        # At the ends, and between two long intervals, only what lies 8 ranges outside the rest is surely abrupt.
+        # At the ends, between long intervals and in short records, an outlier must lie 8 ranges outside the rest.
         kept = np.flatnonzero(~mask)
         is_long = np.pad(_long_intervals(experiment, rows), 1)
         is_exposed = (found < kept[0]) | (found > kept[-1]) | (is_long[found] & is_long[found + 1])
         is_gross = np.maximum(y[found] - rest.max(), rest.min() - y[found]) / 8 > np.ptp(rest)
-        found = found[is_gross | ~is_exposed]
+        found = found[is_gross | (~is_exposed & (len(y) > TAIL))]
         if len(found) and not _follow_inputs(y, found, rows, experiment):
             return found
     return rows[:0]
@@ -190,10 +192,13 @@ def _spikes(y: Array, rows: Rows, experiment: Experiment) -> Rows:
         repaired = z.copy()
         repaired[found] -= (forward[found] + backward[found]) / 2
         left = np.abs(_innovations([repaired, *signals[1:]], filters)).max(axis=0)
-        # Repairing a spike leaves its neighbours ordinary. A prediction beyond the range of the rest is saturation.
+        # Repairing a spike at least halves the misfit nearby.
         is_spike = left[around].max(axis=1) < sizes[found] / 2
+        # A prediction beyond the range of the rest points to saturation.
         rest = np.delete(z, found)
         is_spike &= (rest.min() <= repaired[found]) & (repaired[found] <= rest.max())
+        # A sample level with both neighbours, to a quarter of its innovation, is the regression's mistake.
+        is_spike &= jumps[found - 1] + jumps[found] > sizes[found] / 4
         # The regression does not hold across missing samples.
         is_spike &= ~_long_intervals(experiment, rows)[around[:, :-1]].any(axis=1)
         # If most departures of this size are the plant's own, all are.
