@@ -77,6 +77,12 @@ def test_a_spike_of_twelve_noise_deviations_is_found_on_a_slow_plant():
     assert flagged(y, u) == [420]
 
 
+def test_a_code_is_found_just_before_a_quantised_sensor_flicks():
+    y = np.round(K / 40)
+    y[19] = -999
+    assert flagged(y) == [19]
+
+
 def test_a_step_in_the_input_does_not_excuse_a_later_code():
     u = 1.0 * (K >= 100)
     y = lag(u, 0.97) + 0.01 * np.random.default_rng(2).standard_normal(1000)

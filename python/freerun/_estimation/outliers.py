@@ -164,7 +164,8 @@ def _have_flanks(y: Array, found: Rows) -> bool:
             if len(falls) < 3 or not falls[0] > falls[1] > max(noise, abs(falls[2])):
                 continue
             # A fall to less than a twentieth is abrupt, unless the next shrinks as fast, to within a factor of 2.
-            if falls[1] / falls[0] > min(1 / 20, abs(falls[2]) / falls[1] / 2):
+            ratio = falls[1] / falls[0]
+            if ratio > 1 / 20 or 0 < falls[2] / falls[1] < 2 * ratio:
                 flanked += 1
                 break
     return flanked >= len(runs) / 3
@@ -285,7 +286,7 @@ def _follow_inputs(y: Array, found: Rows, rows: Rows, experiment: Experiment) ->
             if bar < sizes.max() / 4 and events.sum() <= 2 * len(onsets) and hits.max() == len(causes):
                 cause = rows.searchsorted(causes[0, hits.argmax()])
                 span = onsets[0] - cause + LONGEST_BURST
-                idle = rest[max(cause - span, 0) : cause] if cause > LONGEST_BURST else rest[-span:]
+                idle = rest[cause - span : cause] if span <= cause <= len(rest) else rest[-span:]
                 if cause == onsets[0] or np.ptp(y[cause : onsets[0]]) / 2 <= np.ptp(idle):
                     return True
     return False
