@@ -8,6 +8,7 @@ from ._base.arrays import Array, Mask
 __all__ = [
     "Equations",
     "Forward",
+    "Halted",
     "Inference",
     "Library",
     "Paths",
@@ -22,6 +23,7 @@ __all__ = [
     "backends",
     "integrators",
     "point_at",
+    "set_time_left",
     "values_at",
 ]
 
@@ -29,7 +31,7 @@ __version__: str
 
 _Range: TypeAlias = tuple[float, float, bool]
 """Low, high, and whether the scale is logarithmic."""
-_Slopes: TypeAlias = tuple[str, float]
+_Differentiation: TypeAlias = tuple[str, float]
 """One of "tangents", "forward" and "central", and the width of a difference."""
 
 _Fit: TypeAlias = tuple[Sequence[int], Sequence[float], Sequence[float]]
@@ -44,6 +46,11 @@ def values_at(ranges: Sequence[_Range], points: Array) -> Array:
     """The values at rows of the unit box, end to end."""
 
 def point_at(ranges: Sequence[_Range], values: Sequence[float]) -> list[float]: ...
+def set_time_left(seconds: float) -> None:
+    """After that long, the runs that this thread asks for raise `Halted`. Infinity lifts the limit."""
+
+class Halted(Exception):
+    """The search may not go on. The argument is its status."""
 
 @final
 class Equations:
@@ -103,11 +110,23 @@ class Problem:
     def dimensions(self) -> int: ...
     def costs(self, points: Array) -> Array: ...
     def jacobian(
-        self, point: Sequence[float], slopes: _Slopes, samples: int
+        self, point: Sequence[float], differentiation: _Differentiation, samples: int
     ) -> tuple[Array, list[tuple[list[int], Array]]]:
         """J' J, and for each record its axes and its first rows of [J r], by sample and output. The arrays are flat."""
-    def descend(self, starts: Array, slopes: _Slopes, iterations: int, tolerance: float) -> tuple[Array, Array, int]:
-        """The ends row after row, their costs, and how many evaluations they took."""
+    def descend(
+        self,
+        starts: Array,
+        differentiation: _Differentiation,
+        iterations: int,
+        tolerance: float,
+        seconds: float | None = None,
+        on_stop: Callable[[Array, Array, int], object] | None = None,
+    ) -> tuple[Array, Array, int]:
+        """Levenberg-Marquardt from each start: the ends row after row, their costs, and the evaluations taken.
+
+        After `seconds` it returns where the starts have got to, though it always finds their own costs. If Ctrl-C
+        or `Halted` ends it, `on_stop` is given the same before the exception is raised.
+        """
 
 @final
 class Inference:

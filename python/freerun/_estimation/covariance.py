@@ -1,6 +1,7 @@
 """The covariance of a least-squares estimate whose residuals are coloured.
 
-It is the sandwich H^-1 (J' S J) H^-1, with H = J' J. S comes from an autoregression fitted to each output's
+It is the sandwich estimator H^-1 (J' S J) H^-1, for the Jacobian J and H = J' J. The noise's covariance S comes from
+ an autoregression fitted to each output's
 residuals, and from the correlation between their innovations.
 """
 
@@ -13,11 +14,13 @@ import numpy as np
 from .._base.arrays import Array
 
 _MOST_CELLS, _LEAST_SAMPLES = 500_000, 200
+"""4 MB of the Jacobian transforms in milliseconds, and fewer samples than this show little of the noise's colour."""
 _HIGHEST_ORDER = 100
-# With this many samples for each unknown, white residuals need only the textbook formula.
+"""Of the autoregression. It spans a slow misfit, and its normal equations still cost nothing."""
 _PLENTY = 200
-# In the deviance, for each coefficient. Akaike's 2 lets white noise pass for coloured too often.
-_CHARGE = 4.0
+"""With this many samples for each unknown, white residuals need only the textbook formula, sigma^2 H^-1."""
+_PENALTY = 4.0
+"""In the deviance, for each coefficient. Akaike's 2 lets white noise pass for coloured too often."""
 
 
 class Stretch(NamedTuple):
@@ -26,10 +29,10 @@ class Stretch(NamedTuple):
     axes: Sequence[int]
     """The unknowns that it depends on."""
     rows: Array
-    """By sample and output: the weighted slopes and then the residual, all zero where nothing was measured."""
+    """By sample and output: the weighted Jacobian and then the residual, all zero where nothing was measured."""
 
 
-class Spread(NamedTuple):
+class Covariance(NamedTuple):
     covariance: Array
     """Within the directions that the data determine."""
     inverse: Array
@@ -37,7 +40,7 @@ class Spread(NamedTuple):
     null: Array
     """A column for each direction that they do not."""
     sizes: Array
-    """Each unknown's effect, by which `null` is orthonormal."""
+    """The norm of each column of J, by which `null` is orthonormal."""
 
 
 def samples_to_keep(columns: int, outputs: int, records: int) -> int:
@@ -46,27 +49,30 @@ def samples_to_keep(columns: int, outputs: int, records: int) -> int:
 
 
 def directions_of(curvature: Array, least_effect: float) -> tuple[Array, Array, Array]:
-    """The strengths and directions of H with a unit diagonal, and the sizes that it was divided by."""
+    """The eigenvalues and eigenvectors of H with a unit diagonal, and the sizes that it was divided by."""
     sizes = np.sqrt(np.diag(curvature))
     sizes = np.where(sizes > least_effect, sizes, np.inf)
-    strengths, directions = np.linalg.eigh(np.nan_to_num(curvature / sizes / sizes[:, None]))
-    return strengths, directions, np.where(sizes < np.inf, sizes, 1.0)
+    eigenvalues, directions = np.linalg.eigh(np.nan_to_num(curvature / sizes / sizes[:, None]))
+    return eigenvalues, directions, np.where(sizes < np.inf, sizes, 1.0)
 
 
 def sandwich_covariance(
-    curvature: Array, stretches: Sequence[Stretch], least_effect: float, least_strength: float
-) -> Spread:
-    strengths, directions, sizes = directions_of(curvature, least_effect)
-    is_known = strengths > least_strength
-    whitening = directions[:, is_known] / np.sqrt(strengths[is_known]) / sizes[:, None]
-    spectra, covariance = [_Spectra(stretch) for stretch in stretches if len(stretch.rows)], np.zeros(curvature.shape)
-
+    curvature: Array, stretches: Sequence[Stretch], least_effect: float, least_eigenvalue: float
+) -> Covariance:
+    """`curvature` is H. An unknown whose column of J has a norm under `least_effect` is undetermined, and so is a
+    direction whose eigenvalue, in H with a unit diagonal, is under `least_eigenvalue`.
+    """
+    eigenvalues, directions, sizes = directions_of(curvature, least_effect)
+    is_known = eigenvalues > least_eigenvalue
+    whitening = directions[:, is_known] / np.sqrt(eigenvalues[is_known]) / sizes[:, None]
+    spectra = [_Spectra(stretch) for stretch in stretches if len(stretch.rows)]
+    covariance = np.zeros(curvature.shape)
     inverse, null = whitening @ whitening.T, directions[:, ~is_known] / sizes[:, None]
     if not is_known.any():
-        return Spread(covariance, inverse, null, sizes)
+        return Covariance(covariance, inverse, null, sizes)
     filters, innovations = _noise_model(spectra, covariance)
     if len(filters) == 1 and not filters[:, 1:].any() and sum(s.pairs[0, 0] for s in spectra) > _PLENTY * len(sizes):
-        return Spread(innovations * inverse, inverse, null, sizes)
+        return Covariance(innovations * inverse, inverse, null, sizes)
 
     def summed(blocks: Sequence[Array]) -> Array:
         total = np.zeros(curvature.shape)
@@ -74,44 +80,44 @@ def sandwich_covariance(
             total[own.places] += block
         return whitening.T @ total @ whitening
 
-    # What the stretches leave out is taken to be like them.
-    shares, turn = np.linalg.eigh(summed([own.curvature for own in spectra]))
-    scaling, is_seen = turn / np.sqrt(np.maximum(shares, 1e-300)), shares > 1e-6
+    # What the stretches leave out is taken to be like them. A direction of which they hold under a millionth of the
+    # information is too faint to scale up, and gets the worst variance of the others.
+    shares, rotation = np.linalg.eigh(summed([own.curvature for own in spectra]))
+    is_seen = shares > 1e-6
+    if not is_seen.any():
+        return Covariance(covariance, inverse, null, sizes)
+    scaling = rotation[:, is_seen] / np.sqrt(shares[is_seen])
+    seen, unseen = whitening @ rotation[:, is_seen], whitening @ rotation[:, ~is_seen]
+
+    def sandwich(filters: Array, innovations: Array) -> Array:
+        middle = scaling.T @ summed([own.products(filters, innovations) for own in spectra]) @ scaling
+        return seen @ middle @ seen.T + np.diag(middle).max() * unseen @ unseen.T
+
     # The fit has absorbed some of the noise, just where it matters. A second round puts that back.
-    for attempt in range(2 if is_seen.any() else 0):
-        filters, innovations = _noise_model(spectra, covariance) if attempt else (filters, innovations)
-        middle = (
-            scaling[:, is_seen].T
-            @ summed([own.products(filters, innovations) for own in spectra])
-            @ scaling[:, is_seen]
-        )
-        seen, unseen = whitening @ turn[:, is_seen], whitening @ turn[:, ~is_seen]
-        covariance = seen @ middle @ seen.T + np.diag(middle).max() * unseen @ unseen.T
-    return Spread(covariance, inverse, null, sizes)
+    return Covariance(sandwich(*_noise_model(spectra, sandwich(filters, innovations))), inverse, null, sizes)
 
 
 class _Spectra:
     """A stretch in the frequency domain, where colouring is a product."""
 
     def __init__(self, stretch: Stretch) -> None:
-        self._rows = rows = (
-            stretch.rows if np.isfinite(stretch.rows).all() else np.nan_to_num(stretch.rows, posinf=0, neginf=0)
-        )
+        self._rows = rows = np.nan_to_num(stretch.rows, posinf=0, neginf=0)
         self.samples, self.places = len(rows), np.ix_(stretch.axes, stretch.axes)
-        # The padding keeps the end from wrapping round to the start.
+        # The padding keeps the end from wrapping round to the start, unless the noise is correlated over more
+        # than 2000 samples. The length is a power of two times 4, 5 or 6, for which the transform is quick.
         needed = len(rows) + min(len(rows), 2000) + _HIGHEST_ORDER
         self.length = min(factor << (needed // factor).bit_length() for factor in (4, 5, 6))
         self.residuals = np.fft.rfft(rows[:, :, -1].T, self.length)
         self.pairs = self._lagged(np.abs(np.fft.rfft(rows.any(axis=2).T, self.length)) ** 2).round()
 
     @cached_property
-    def slopes(self) -> Any:
+    def jacobian(self) -> Any:
         return np.fft.rfft(np.ascontiguousarray(self._rows[:, :, :-1].transpose(1, 2, 0)), self.length)
 
     @property
     def curvature(self) -> Array:
-        slopes = self._rows.reshape(-1, self._rows.shape[2])[:, :-1]
-        return slopes.T @ slopes
+        jacobian = self._rows.reshape(-1, self._rows.shape[2])[:, :-1]
+        return jacobian.T @ jacobian
 
     def _lagged(self, powers: Array) -> Array:
         return np.fft.irfft(powers, self.length)[:, : _HIGHEST_ORDER + 1]
@@ -119,7 +125,8 @@ class _Spectra:
     def lagged_sums(self, covariance: Array) -> Array:
         if not covariance.any():
             return self._lagged(np.abs(self.residuals) ** 2)
-        absorbed = np.einsum("oaf,oaf->of", covariance[self.places] @ self.slopes.view(float), self.slopes.view(float))
+        jacobian = self.jacobian.view(float)
+        absorbed = np.einsum("oaf,oaf->of", covariance[self.places] @ jacobian, jacobian)
         return self._lagged(np.abs(self.residuals) ** 2 + absorbed[:, ::2] + absorbed[:, 1::2])
 
     def innovations(self, filters: Array) -> Array:
@@ -129,34 +136,39 @@ class _Spectra:
     def products(self, filters: Array, innovations: Array) -> Array:
         gains: Any = 1 / np.fft.rfft(filters, self.length).conj()
         gains[:, 1:-1] *= 2**0.5
-        coloured = (self.slopes * gains[:, None]).view(float)
+        coloured = (self.jacobian * gains[:, None]).view(float)
         mixed = np.tensordot(innovations, coloured, 1) if len(innovations) > 1 else innovations * coloured
         return (mixed @ coloured.transpose(0, 2, 1)).sum(axis=0) / self.length
 
 
 def _noise_model(spectra: Sequence[_Spectra], covariance: Array) -> tuple[Array, Array]:
-    """Each output's whitening filter, and the covariance of what those leave."""
+    """Each output's whitening filter, and the covariance of the innovations."""
     lags = np.arange(_HIGHEST_ORDER + 1)
     possible = np.sum([np.maximum(own.samples - lags, 0) for own in spectra], axis=0)
-    all_sums, all_pairs = (
-        np.sum(each, axis=0) for each in zip(*((s.lagged_sums(covariance), s.pairs) for s in spectra), strict=True)
-    )
-    filters, spreads = np.eye(1, len(lags)).repeat(len(all_sums), axis=0), np.zeros(len(all_sums))
+    all_sums = np.sum([own.lagged_sums(covariance) for own in spectra], axis=0)
+    all_pairs = np.sum([own.pairs for own in spectra], axis=0)
+    filters = np.eye(1, len(lags)).repeat(len(all_sums), axis=0)
+    deviations = np.zeros(len(all_sums))
     for output, (sums, pairs) in enumerate(zip(all_sums, all_pairs, strict=True)):
         if pairs[0] and sums[0] > 0:
             seen = pairs > 0
             autocovariances = np.interp(lags, lags[seen], sums[seen] / pairs[seen]) * possible / possible[0]
-            taps, spreads[output] = autoregression(autocovariances, pairs[0], 1 - pairs[0] / possible[0])
+            taps, deviations[output] = autoregression(autocovariances, pairs[0], 1 - pairs[0] / possible[0])
             filters[output, : len(taps)] = taps
-    if len(spreads) == 1:
-        return filters, spreads[:, None] ** 2
+    if len(deviations) == 1:
+        return filters, deviations[:, None] ** 2
     products = np.sum([own.innovations(filters) for own in spectra], axis=0)
-    factors = spreads / np.sqrt(np.diag(products) + 1e-300)
+    factors = deviations / np.sqrt(np.diag(products) + 1e-300)
     return filters, products * factors * factors[:, None]
 
 
 def autoregression(autocovariances: Array, samples: float, missing: float = 0.0) -> tuple[Array, float]:
-    """Yule and Walker's, of the best order: the whitening filter, and the standard deviation that it leaves."""
+    """The Yule-Walker fit of the best order: its whitening filter, and the innovations' standard deviation.
+
+    The order minimises N log(variance) plus a penalty. It is at most N / 8, so that each coefficient has eight samples,
+    and 1.5 sqrt(N), since the estimate is consistent only if the order grows more slowly than N. `missing` is the
+    share of the samples that are gaps. A ridge of 1e-12 keeps a noise-free residual's matrix positive definite.
+    """
     lags = np.arange(min(len(autocovariances), int(min(samples / 8, 1.5 * samples**0.5)) + 2))
     matrix = autocovariances[np.abs(lags - lags[:, None])] + 1e-12 * autocovariances[0] * np.eye(len(lags))
     while True:
@@ -168,6 +180,6 @@ def autoregression(autocovariances: Array, samples: float, missing: float = 0.0)
             matrix = matrix[: 2 * len(matrix) // 3, : 2 * len(matrix) // 3]
     # Gaps add errors to the autocovariances, which count for more the less there is left to explain.
     left = np.diag(factor) ** 2 / factor[0, 0] ** 2
-    size = 1 + int(np.argmin(samples * np.log(left) + _CHARGE * np.r_[0, np.cumsum(1 + 3 * missing / left[:-1] ** 2)]))
+    size = 1 + int(np.argmin(samples * np.log(left) + _PENALTY * np.r_[0, np.cumsum(1 + 3 * missing / left[:-1] ** 2)]))
     taps = np.linalg.solve(matrix[:size, :size], np.eye(size)[0])
     return taps / taps[0], float(factor[size - 1, size - 1])

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from .._base.arrays import Array
-from .covariance import Spread
+from .covariance import Covariance
 
 # An unknown with this share of its effect in a direction that the data do not see is undetermined.
 _LEAST_SHARE = 1e-6
@@ -32,7 +32,7 @@ class Uncertainty:
             raise ValueError("the errors are out of range")
 
     @classmethod
-    def of(cls, names: Sequence[str], values: Array, slopes: Array, spread: Spread) -> Self:
+    def of(cls, names: Sequence[str], values: Array, slopes: Array, spread: Covariance) -> Self:
         """`slopes` has a row for each name: how its value moves with the unknowns of `spread`."""
         scales = np.abs(slopes / spread.sizes).max(axis=1, initial=1e-300)
         slopes = slopes / scales[:, None]

@@ -6,17 +6,15 @@ search's independent runs, here or through an executor.
 """
 
 from .control import Control, Halted, Options
-from .evolution import Objective, evolve, reported
-from .minima import Minima
+from .evolution import Objective, evolve
+from .executors import Portable, each_run
 from .minimize import minimize
 from .result import History, Result
-from .runs import Portable, each_run
 
 __all__ = [
     "Control",
     "Halted",
     "History",
-    "Minima",
     "Objective",
     "Options",
     "Portable",
@@ -24,5 +22,4 @@ __all__ = [
     "each_run",
     "evolve",
     "minimize",
-    "reported",
 ]

@@ -14,7 +14,8 @@ class _Holders:
         self.reset()
 
     def reset(self) -> None:
-        self.lock, self.count = threading.Lock(), 0
+        self.lock = threading.Lock()
+        self.count = 0
         self.first_limit: Any = None
 
 

@@ -1,35 +1,65 @@
 """The budget, progress bar and checkpoint of one search."""
 
 import hashlib
+import io
 import math
+import os
 import secrets
 import time
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from types import TracebackType
-from typing import TYPE_CHECKING, Self, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from .. import _core
 from .._base.errors import FreerunError, Interrupted, finite_number, whole_number
-from .._io.files import PathLike
+from .._core import Halted as Halted
+from .._io.files import PathLike, write_atomically
 from ..optimizers import Optimizer
-from .checkpoint import Checkpoint, Entry
-from .executors import check_executor
 from .progress import Progress
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _MOST_RUNS = 100_000
+"""More is surely a slip, such as a count of evaluations given as `runs`."""
+_SECONDS_BETWEEN_WRITES = 5.0
+"""Little work to lose, and long beside the time that a write takes."""
+LEAST_SECONDS = 0.25
+"""What a search, and then its polish, get under any time limit. It lets a small model finish a step of each."""
+_DEADLINE = ContextVar("deadline", default=math.inf)
 
 T = TypeVar("T")
+Entry: TypeAlias = tuple[Any, ...]
+"""What a checkpoint holds of one step: arrays, or numbers."""
 
 
-class Halted(Exception):
-    """The search may not go on. The argument is its status."""
+@contextmanager
+def until(deadline: float) -> Iterator[None]:
+    """Within the block, a run in the extension raises `Halted` as soon as the monotonic clock passes `deadline`.
+
+    The innermost block's deadline holds, whether it is earlier or later.
+    """
+    outer = _DEADLINE.get()
+    try:
+        _DEADLINE.set(deadline)
+        _core.set_time_left(deadline - time.monotonic())
+        yield
+    finally:
+        _core.set_time_left(outer - time.monotonic())
+        _DEADLINE.set(outer)
+
+
+def check_executor(executor: object) -> None:
+    if executor is not None and (isinstance(executor, type) or not callable(getattr(executor, "submit", None))):
+        raise FreerunError(
+            f"executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor(), not {executor!r}."
+        )
 
 
 @dataclass(frozen=True)
@@ -52,6 +82,7 @@ class Options:
         if self.seed is not None:
             whole_number(self.seed, "seed", 0, 2**64 - 1)
         if self.max_evaluations is not None:
+            # The least population that every optimiser can work with is six.
             whole_number(self.max_evaluations, "max_evaluations", 6 * self.runs, 10**18)
         if self.time_limit is not None and finite_number(self.time_limit, "time_limit") <= 0:
             raise FreerunError(f"time_limit must be a positive number of seconds, not {self.time_limit!r}.")
@@ -60,26 +91,76 @@ class Options:
             raise FreerunError(
                 "checkpoint cannot be combined with executor, whose workers share no file. Leave one out."
             )
-        if self.executor is not None and self.time_limit is not None:
+
+
+class Checkpoint:
+    """A search's progress, kept in a file.
+
+    A search is a fixed sequence of steps. The file holds each finished step's result, and the state of the one
+    under way. Resuming goes through the same sequence, and takes those in place of doing the work.
+    """
+
+    def __init__(self, path: PathLike, fingerprint: str, seed: int, is_seed_chosen: bool) -> None:
+        """`fingerprint` stands for everything but the seed that the search depends on."""
+        self._path, self._fingerprint, self.seed = path, fingerprint, seed
+        self.entries: dict[int, Entry] = {}
+        if Path(path).is_file() and Path(path).stat().st_size:
+            self._read()
+            if is_seed_chosen and self.seed != seed:
+                raise self.mismatch()
+        # A path that cannot be written should fail now, and not after hours.
+        self.write()
+
+    def mismatch(self) -> FreerunError:
+        return FreerunError(
+            f"{os.fspath(self._path)!r} is the checkpoint of another search: the cost, data, bounds, options, seed "
+            "or version of freerun differ. Restore them, or choose another path."
+        )
+
+    def _read(self) -> None:
+        try:
+            with open(self._path, "rb") as file, np.load(file, allow_pickle=False) as stored:
+                fingerprint, self.seed = str(stored["fingerprint"]), int(stored["seed"])
+                for step, length in stored["lengths"]:
+                    self.entries[int(step)] = tuple(stored[f"{step}.{part}"][()] for part in range(length))
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise FreerunError(
-                "time_limit cannot be combined with executor, whose workers share no clock. Use max_evaluations."
-            )
+                f"{os.fspath(self._path)!r} exists, but is damaged or is not a freerun checkpoint. Choose another path."
+            ) from error
+        if fingerprint != self._fingerprint:
+            raise self.mismatch()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_write
+
+    def write(self) -> None:
+        parts = {f"{step}.{part}": value for step, entry in self.entries.items() for part, value in enumerate(entry)}
+        lengths = [(step, len(entry)) for step, entry in self.entries.items()]
+        content = io.BytesIO()
+        np.savez(content, fingerprint=self._fingerprint, seed=np.uint64(self.seed), lengths=lengths, **parts)
+        write_atomically(self._path, content.getvalue())
+        self._next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
 
 
 class Control:
-    def __init__(self, options: Options, identity: Callable[[], Iterable[bytes]]) -> None:
-        """`identity` gives what tells this problem from any other, should a checkpoint need it."""
-        self.options, self.progress = options, Progress(options.progress)
+    """Under a time limit, `halt` says to start nothing more, and three moments on the monotonic clock follow.
+
+    At `cutoff` the search abandons the step under way, at `polish_deadline` the polish takes no more steps, and at
+    `final_deadline` the check of the integration step is given up.
+    """
+
+    def __init__(self, options: Options, identity: Callable[[], Iterable[bytes]] = tuple, elapsed: float = 0) -> None:
+        """`identity` tells this problem from any other, for a checkpoint. `elapsed` of the time limit is gone."""
+        self.options = options
+        self.progress = Progress(options.progress)
         self.seed = secrets.randbelow(2**32) if options.seed is None else int(options.seed)
         self.budget = math.inf if options.max_evaluations is None else int(options.max_evaluations // options.runs)
         """The evaluations that each run may use."""
         self.is_interrupted = False
         self._halted: str | None = None
-        self._deadline = time.monotonic() + (options.time_limit or math.inf)
-        self.polish_deadline = self._deadline + max((options.time_limit or 0) / 2, 0.25)
-        if options.checkpoint is not None:
-            # A polish that was cut short would lead to other steps than those in the file.
-            self.polish_deadline = math.inf
+        self._deadline = time.monotonic() - elapsed + (options.time_limit or math.inf)
+        self.cutoff = max(self._deadline, time.monotonic() + LEAST_SECONDS)
         self._steps = 0
         self.checkpoint = None
         if options.checkpoint is not None:
@@ -88,11 +169,13 @@ class Control:
                 digest.update(part)
             self.checkpoint = Checkpoint(options.checkpoint, digest.hexdigest(), self.seed, options.seed is not None)
             self.seed = self.checkpoint.seed
+            # Until `note_progress`, so that a call gains at least one step however long the replay takes.
+            self.cutoff = math.inf
 
     @classmethod
     def plain(cls, seed: int | None, progress: bool | None, time_limit: float | None = None) -> Self:
         """For work that has no optimiser or checkpoint."""
-        return cls(Options(None, seed, 1, None, time_limit, None, progress), tuple)
+        return cls(Options(None, seed, 1, None, time_limit, None, progress))
 
     @property
     def halt(self) -> str | None:
@@ -123,6 +206,24 @@ class Control:
     def seconds_left(self) -> float:
         return max(self._deadline - time.monotonic(), 0.0)
 
+    @property
+    def polish_deadline(self) -> float:
+        """The overrun is half the limit, of which the polish may take two thirds."""
+        return self.cutoff + max((self.options.time_limit or 0) / 3, LEAST_SECONDS)
+
+    @property
+    def final_deadline(self) -> float:
+        return self.polish_deadline + max((self.options.time_limit or 0) / 6, LEAST_SECONDS)
+
+    @property
+    def is_polish_overdue(self) -> bool:
+        return time.monotonic() >= self.polish_deadline
+
+    def note_progress(self) -> None:
+        """Says that a step has been made that the checkpoint did not have."""
+        if self.cutoff == math.inf:
+            self.cutoff = max(self._deadline, time.monotonic())
+
     def random(self, run: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, run])
 
@@ -137,13 +238,6 @@ class Control:
             if self.checkpoint.is_due:
                 self.checkpoint.write()
 
-    def remembered(self, work: Callable[[], Entry]) -> tuple[Entry, bool]:
-        """One step, done whole or taken from the checkpoint, and whether it was done now."""
-        step, stored = self.next_step()
-        entry = stored or work()
-        self.keep(step, lambda: entry)
-        return entry, not stored
-
     def delivered(self, result: T | None) -> T:
         """The result, unless Ctrl-C cut the search short."""
         if self.is_interrupted or result is None:
@@ -153,7 +247,7 @@ class Control:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.progress.close()
         if self.checkpoint:
             self.checkpoint.write()

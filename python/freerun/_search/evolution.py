@@ -13,14 +13,16 @@ from .. import _core
 from .._base.arrays import Array
 from .._base.errors import FreerunError
 from ..optimizers import Optimizer
-from .control import Control, Halted
+from .control import Control, Halted, until
+from .executors import Portable, each_run
 from .result import History, Result
-from .runs import Portable, each_run
 
 # The extension hands control back this often, for the progress bar and the checkpoint.
 _SECONDS_IN_SLICE = 0.1
 _MOST_NUMBERS = 10**8
+"""In all the populations: 800 MB."""
 MOST_DIMENSIONS = 2000
+"""Beyond this, one factorisation of a covariance or of J' J takes over a second, and cannot be interrupted."""
 
 _ENDINGS = {
     "converged": "converged after {}",
@@ -51,24 +53,30 @@ def evolve(
     On Ctrl-C it notes that in `control`, and returns what it has.
     """
     step, stored = control.next_step()
-    search = (
-        _resumed(stored[0], objective, control) if stored else _started(objective, method, seed, runs, budget, stopping)
-    )
-    return _driven(search, objective, method, control, step)
+    if stored:
+        return _driven(_resumed(stored[0], objective, control), objective, method, control, step)
+    return _driven(_started(objective, method, seed, runs, budget, stopping), objective, method, control, step)
 
 
 def reported(objective: Portable[Objective], method: Optimizer, control: Control) -> Result:
-    """The search that a user asks for by naming a method."""
+    """The search that a user asks for by naming a method. A time limit may end it before any cost is known."""
     plan = control.seed, int(control.options.runs), control.budget
-    if control.options.executor is None:
+    if control.options.executor is None or control.halt:
         # Runs that move in step fill the vector lanes together.
-        return Result.of_runs(evolve(objective.here, method, control, *plan))
+        with until(_cutoff(objective.here, control)):
+            return Result.of_runs(evolve(objective.here, method, control, *plan))
     states = (search.to_bytes() for search in _started(objective.here, method, *plan, {}).split())
     return Result.of_runs([*each_run(partial(_continued, method), objective, states, control)])
 
 
 def _continued(method: Optimizer, objective: Objective, control: Control, state: bytes) -> Result:
-    return _driven(_core.Search.from_bytes(state), objective, method, control, control.next_step()[0])[0]
+    with until(_cutoff(objective, control)):
+        return _driven(_core.Search.from_bytes(state), objective, method, control, control.next_step()[0])[0]
+
+
+def _cutoff(objective: Objective, control: Control) -> float:
+    """A user's own function may run models too, and those runs are not ours to stop."""
+    return control.cutoff if isinstance(objective.cost, _core.Problem) else math.inf
 
 
 def _driven(search: _core.Search, objective: Objective, method: Optimizer, control: Control, step: int) -> list[Result]:
@@ -76,7 +84,9 @@ def _driven(search: _core.Search, objective: Objective, method: Optimizer, contr
         return (np.frombuffer(search.to_bytes(), np.uint8),)
 
     try:
-        while search.advance(objective.cost, min(_SECONDS_IN_SLICE, control.seconds_left)) and not control.halt:
+        while not control.is_interrupted:
+            if not search.advance(objective.cost, min(_SECONDS_IN_SLICE, control.seconds_left)) or control.halt:
+                break
             control.progress.show(type(method).__name__, *search.progress)
             control.keep(step, state, is_final=False)
     except KeyboardInterrupt:
@@ -85,6 +95,7 @@ def _driven(search: _core.Search, objective: Objective, method: Optimizer, contr
         pass
     finally:
         control.keep(step, state)
+    control.note_progress()
     control.progress.show(type(method).__name__, *search.progress)
     return [_result(run, type(method).__name__, control) for run in search.runs()]
 
@@ -92,6 +103,7 @@ def _driven(search: _core.Search, objective: Objective, method: Optimizer, contr
 def _started(
     objective: Objective, method: Optimizer, seed: int, runs: int, budget: float, overrides: dict[str, float]
 ) -> _core.Search:
+    """Left to itself, a population is small enough for four generations, and converges at nine digits."""
     settings, dimensions = asdict(method), len(objective.lower)
     size = settings.pop("population") or int(
         max(min(method._usual_population(dimensions), budget // 4), method._least_population)
@@ -104,29 +116,23 @@ def _started(
             "Lower population or runs."
         )
     stopping: dict[str, float] = {"evaluations": int(budget)} if budget < math.inf else {}
-    if (generations := settings.pop("generations")) is None:
+    generations = settings.pop("generations")
+    if generations is None:
         stopping = {"tolerance": 1e-9} | (stopping or method._usual_limits(dimensions))
     else:
         stopping["generations"] = generations
     bounds = objective.lower.tolist(), objective.upper.tolist()
-    return _core.Search(
-        json.dumps({method._kind: settings}),
-        size,
-        bounds,
-        json.dumps(stopping | overrides),
-        objective.guesses,
-        seed,
-        runs,
-    )
+    method_json, stopping_json = json.dumps({method._kind: settings}), json.dumps(stopping | overrides)
+    return _core.Search(method_json, size, bounds, stopping_json, objective.guesses, seed, runs)
 
 
 def _resumed(state: Array, objective: Objective, control: Control) -> _core.Search:
     search = _core.Search.from_bytes(state.tobytes())
     # No fingerprint can be taken of a Python function, but it can be asked for a cost that it gave before.
     best = min(search.runs(), key=lambda run: run.best_cost)
-    if best.best_cost < math.inf and not math.isclose(
-        objective.costs(best.best_point[None])[0], best.best_cost, rel_tol=1e-6
-    ):
+    cost = objective.costs(best.best_point[None])[0] if best.best_cost < math.inf else math.inf
+    # The tolerance allows for another machine's rounding.
+    if not math.isclose(cost, best.best_cost, rel_tol=1e-6):
         assert control.checkpoint
         raise control.checkpoint.mismatch()
     return search

@@ -1,25 +1,24 @@
-"""Independent tasks, done here or handed to the user's executor."""
+"""Independent tasks, done here or handed to the user's executor, and a search's runs as such tasks."""
 
 import pickle
-from collections.abc import Callable, Generator, Sequence
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from .._base.errors import FreerunError
+from .._base.errors import FreerunError, Interrupted
 from .._base.settings import as_threads
 from .blas import one_blas_thread
+from .control import Control, Options, check_executor
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
+S = TypeVar("S")
+A = TypeVar("A")
 T = TypeVar("T")
-
-
-def check_executor(executor: object) -> None:
-    if executor is not None and (isinstance(executor, type) or not callable(getattr(executor, "submit", None))):
-        raise FreerunError(
-            f"executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor(), not {executor!r}."
-        )
 
 
 def results(
@@ -33,7 +32,8 @@ def results(
     if executor is None:
         yield from (_alone(work, task, as_threads(threads)) for task in tasks)
         return
-    jobs, futures = [partial(_alone, work, task, as_threads(threads) or 1) for task in tasks], []
+    jobs = [partial(_alone, work, task, as_threads(threads) or 1) for task in tasks]
+    futures = []
     try:
         for job in jobs:
             futures.append(_submitted(job, executor))
@@ -75,3 +75,75 @@ def _pickling_failure(job: object) -> str | None:
     except Exception as error:
         return str(error)
     return None
+
+
+@dataclass(frozen=True)
+class Portable(Generic[S]):
+    """What is searched, and how a worker makes its own, since compiled code cannot be pickled."""
+
+    here: S
+    remake: Callable[[int | None], S]
+    """Takes the worker's threads."""
+    threads: int | None = None
+
+    def mapped(self, convert: Callable[[S], T]) -> "Portable[T]":
+        return Portable(convert(self.here), partial(_converted, convert, self.remake), self.threads)
+
+
+def each_run(
+    work: Callable[[S, Control, A], T], subject: Portable[S], arguments: Iterable[A], control: Control
+) -> Generator[T, None, None]:
+    """`work` for each argument, in order, until the search is halted.
+
+    It gives at least one result. If Ctrl-C comes before a worker has any, it raises `Interrupted`.
+    """
+    executor = control.options.executor
+    if executor is None:
+        for argument in arguments:
+            yield work(subject.here, control, argument)
+            if control.halt:
+                return
+        return
+    options = replace(control.options, seed=control.seed, executor=None, progress=False)
+    end = time.time() + control.seconds_left
+    tasks = [(work, subject.remake, options, end, run, argument) for run, argument in enumerate(arguments)]
+    done = 0
+    try:
+        with closing(results(_on_worker, tasks, executor, subject.threads)) as found:
+            while done < len(tasks):
+                control.progress.show(f"Run {done + 1} of {len(tasks)}", done / len(tasks))
+                yield from next(found)
+                done += 1
+    except KeyboardInterrupt:
+        control.is_interrupted = True
+        if not done:
+            raise Interrupted(None) from None
+
+
+def _on_worker(
+    work: Callable[..., T],
+    remake: Callable[..., Any],
+    options: Options,
+    end: float,
+    run: int,
+    argument: Any,
+    threads: int,
+) -> list[T]:
+    """The run's result, or none if it is not the first and has waited in the queue until the time was up.
+
+    `end` is on the wall clock, the only one that machines share. However far behind the worker's is, the run gets
+    no more than the whole limit.
+    """
+    elapsed = max(options.time_limit - (end - time.time()), 0) if options.time_limit else 0
+    control = Control(options, elapsed=elapsed)
+    if run and control.halt:
+        return []
+    found = work(remake(threads), control, argument)
+    if control.is_interrupted:
+        # A run that was cut short must not pass for a whole one.
+        raise KeyboardInterrupt
+    return [found]
+
+
+def _converted(convert: Callable[[Any], T], remake: Callable[[int | None], Any], threads: int | None) -> T:
+    return convert(remake(threads))

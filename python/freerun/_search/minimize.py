@@ -1,5 +1,6 @@
 """`minimize`: the optimisers on any Python function."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,15 +13,19 @@ from .._base.arrays import Array
 from .._base.errors import FreerunError, Interrupted
 from .._base.param import Param, as_value
 from .._io.files import PathLike
-from ..optimizers import Optimizer
+from ..optimizers import CMAES, LSHADE, Optimizer
 from .control import Control, Halted, Options
-from .evolution import MOST_DIMENSIONS, Objective, reported
-from .restarts import search_by_restarts
-from .result import Result
-from .runs import Portable, each_run
+from .evolution import MOST_DIMENSIONS, Objective, evolve, reported
+from .executors import Portable, each_run
+from .result import NEGLIGIBLE_SHARE, Minima, Result, descent_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+_EVALUATIONS_PER_UNKNOWN = 50_000
+"""The default search's effort: five times the customary budget of the CEC benchmarks, to leave room for restarts."""
+_LEAST_POPULATION, _MOST_POPULATION = 4, 5000
+"""Differential evolution needs a member and three others. The most bounds the memory."""
 
 
 def minimize(
@@ -51,7 +56,7 @@ def minimize(
         time_limit: Seconds after which to stop with the best so far. The result then depends on the machine.
         checkpoint: A file to keep the search's progress in. The same call later resumes from it.
         executor: A `concurrent.futures.Executor` to hand each run to, for the same result. It cannot be combined
-            with `time_limit` or `checkpoint`.
+            with `checkpoint`.
         progress: Whether to show a bar. Left out, one appears on a terminal when the search is long.
 
     Raises:
@@ -69,7 +74,7 @@ def minimize(
         if method:
             result = reported(objective, method, control)
         else:
-            result = Result.of_runs([*each_run(search_by_restarts, objective, range(runs), control)])
+            result = Result.of_runs([*each_run(_search_by_restarts, objective, range(runs), control)])
     result = function.with_unfinished_batch(result).mapped(box.values)
     if control.is_interrupted:
         raise Interrupted(result if result.cost < math.inf else None)
@@ -77,6 +82,50 @@ def minimize(
         cause = f"The first: {function.first_answer}" if function.first_answer else "Each gave NaN or infinity"
         raise FreerunError(f"All {result.evaluations:,} evaluations failed. {cause}.")
     return result
+
+
+def _search_by_restarts(objective: Objective, control: Control, run: int) -> Result:
+    """The default search: restarts with growing populations, as in IPOP-CMA-ES (Auger and Hansen 2005).
+
+    CMA-ES, which is quick on a smooth valley, takes turns with L-SHADE, which is surer among many minima. For n
+    unknowns, CMA-ES starts with twice its usual 4 + 3 ln n members, since one run must be global, and may use half of
+    what is left. L-SHADE starts with its authors' 18 n, and shrinks over a budget of 3000 n, so it is never stopped
+    for stalling. Either is kept small enough for twenty generations.
+
+    It ends when the first two runs agree, or any three. The cost's zero is arbitrary, so a share of it says nothing,
+    and they must agree to 1e-7: about half the digits. Each run's own tolerance is far below that.
+    """
+    dimensions, random = len(objective.lower), control.random(run)
+    minima = Minima((objective.lower + objective.upper) / 2, control)
+    is_bounded = control.budget < math.inf
+    limit = control.budget if is_bounded else _EVALUATIONS_PER_UNKNOWN * dimensions
+    kind: type[Optimizer]
+    for restart in itertools.count():
+        growth = 2 ** (restart // 2)
+        left = limit - minima.evaluations
+        if left < _LEAST_POPULATION:
+            break
+        if restart % 2 == 0:
+            kind, size, budget = CMAES, (8 + int(6 * math.log(dimensions))) * growth**2, left // 2 + 2
+        else:
+            kind, size, budget = LSHADE, max(18 * dimensions, 32) * growth, min(left, 3000 * dimensions * growth)
+        method = kind(int(max(min(size, budget // 20, _MOST_POPULATION), _LEAST_POPULATION)))
+        patience = 50 + 20 * dimensions if kind is CMAES else 10**6
+        seed = int(random.integers(2**63))
+        (found,) = evolve(objective, method, control, seed, 1, budget, tolerance=1e-12, patience=patience)
+
+        minima.evaluations += found.evaluations
+        minima.failures += found.failures
+        minima.add(found.x, found.cost)
+        minima.negligible = minima.negligible or NEGLIGIBLE_SHARE * descent_of(found)
+        if control.halt:
+            return minima.result(control.halt)
+        alike = np.count_nonzero(minima.costs <= minima.best_cost + 1e-7 * abs(minima.best_cost) + minima.negligible)
+        if restart and minima.best_cost == math.inf:
+            return minima.result("effort")
+        if restart and alike >= min(restart + 1, 3):
+            return minima.result("converged")
+    return minima.result("evaluations" if is_bounded else "effort")
 
 
 def _objective_on_worker(cost: Callable[[Array], Any], is_vectorized: bool, box: "_Box", _: int | None) -> Objective:
@@ -94,7 +143,8 @@ class _Box:
             )
         self.ranges = []
         for axis, given in enumerate(bounds):
-            if not isinstance(value := as_value(given, f"Bound {axis}"), Param):
+            value = as_value(given, f"Bound {axis}")
+            if not isinstance(value, Param):
                 raise FreerunError(
                     f"Bound {axis} must be a (low, high) pair, not {given!r}. For one, write [(low, high)]."
                 )
@@ -106,7 +156,9 @@ class _Box:
         self.lower, self.upper = self._coordinates(self._low), self._coordinates(self._high)
         guess = self._coordinates(np.array([math.nan if r.guess is None else r.guess for r in self.ranges]))
         middle = self.lower / 2 + self.upper / 2
-        self.guesses = np.where(np.isnan(guess), middle, guess)[None][: int(not np.isnan(guess).all())]
+        self.guesses = np.empty((0, len(guess)))
+        if not np.isnan(guess).all():
+            self.guesses = np.where(np.isnan(guess), middle, guess)[None]
 
     def objective(self, function: "_Function") -> Objective:
         return Objective(function, self.lower, self.upper, self.guesses)

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress as Bar
 
 _QUIET_SECONDS = 2.0
+"""A bar for shorter work would only flicker."""
 
 
 class Progress:

@@ -1,15 +1,25 @@
-"""What a search found."""
+"""What a search found, and whether its independent attempts agree."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._base.arrays import Array
+from .._base.arrays import Array, Mask
+from .control import Control
 
 AGREEMENT = 0.01
-"""Costs within this share of each other count as the same minimum."""
+"""Costs within this share of each other count as the same minimum: closer fits are as good to a user."""
+NEGLIGIBLE_SHARE = 1e-10
+"""Of a run's whole descent, the only scale that a cost near zero has. It is a little above rounding."""
+_HALTS = {
+    "evaluations": "used up its evaluations",
+    "time": "ran out of time",
+    "effort": "reached its limit of work",
+    "interrupted": "was interrupted",
+}
 
 
 class History(NamedTuple):
@@ -53,12 +63,10 @@ class Result:
         if len(runs) == 1:
             return best
         costs = np.array([run.cost for run in runs])
-        alike = int(agrees(costs, best.cost, 1e-10 * _first_spread(best)).sum())
-        verdict = (
-            f"all {len(runs)} runs agree"
-            if alike == len(runs)
-            else f"the runs disagree: {alike} of {len(runs)} found this minimum, and the worst cost {costs.max():.4g}"
-        )
+        alike = int(agrees(costs, best.cost, NEGLIGIBLE_SHARE * descent_of(best)).sum())
+        verdict = f"the runs disagree: {alike} of {len(runs)} found this minimum, and the worst cost {costs.max():.4g}"
+        if alike == len(runs):
+            verdict = f"all {len(runs)} runs agree"
         evaluations, failures = sum(run.evaluations for run in runs), sum(run.failures for run in runs)
         return replace(
             best, message=f"{best.message}; {verdict}", evaluations=evaluations, failures=failures, _runs=tuple(runs)
@@ -70,11 +78,58 @@ class Result:
         return replace(self, x=convert(self.x[None])[0], population=convert(self.population), _runs=runs)
 
 
-def agrees(costs: Array, best: float, negligible: float) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]]:
+def agrees(costs: Array, best: float, negligible: float) -> Mask:
     """`negligible` is a difference that does not count even when the best cost is zero."""
     return costs <= best + AGREEMENT * abs(best) + negligible
 
 
-def _first_spread(run: Result) -> float:
+def descent_of(run: Result) -> float:
+    """How far the best cost has come down from the first finite one."""
     first = run.history.best[np.isfinite(run.history.best)][:1]
     return float((first - run.cost).sum())
+
+
+class Minima:
+    """Where each of a default search's attempts has ended, and the work that they took."""
+
+    def __init__(self, first: Array, control: Control) -> None:
+        """`first` is the answer for as long as nothing has a finite cost."""
+        self._first, self._control = first, control
+        self.points, self.costs = np.empty((0, len(first))), np.empty(0)
+        self.evaluations = self.failures = 0
+        self.negligible = 0.0
+        """A difference in cost that does not count, even when the best cost is zero."""
+
+    def add(self, point: Array, cost: float) -> None:
+        self.points, self.costs = np.vstack([self.points, point]), np.r_[self.costs, cost]
+
+    @property
+    def evaluations_left(self) -> float:
+        return self._control.budget - self.evaluations
+
+    @property
+    def best_cost(self) -> float:
+        return float(self.costs.min(initial=math.inf))
+
+    @property
+    def hits(self) -> int:
+        """How many attempts ended at the best cost."""
+        return int(np.sum(agrees(self.costs, self.best_cost, self.negligible) & np.isfinite(self.costs)))
+
+    def result(self, status: str) -> Result:
+        tally = f"{self.hits} of {len(self.costs)} attempts found this minimum"
+        message = tally if status == "converged" else f"the search {_HALTS[status]}; {tally}"
+        if status != "converged" and self.hits < len(self.costs):
+            message += ", so the attempts disagree and a better one may exist"
+        return Result(
+            x=self.points[np.argmin(self.costs)] if self.best_cost < math.inf else self._first,
+            cost=self.best_cost,
+            status=status,
+            message=message,
+            evaluations=self.evaluations,
+            failures=self.failures,
+            seed=self._control.seed,
+            history=History(np.minimum.accumulate(self.costs), self.costs),
+            population=self.points,
+            population_costs=self.costs,
+        )

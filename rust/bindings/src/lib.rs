@@ -34,4 +34,6 @@ mod _core {
     use crate::search::{Run, Search};
     #[pymodule_export]
     use crate::system::{Equations, System, backends, integrators};
+    #[pymodule_export]
+    use crate::workers::{Halted, set_time_left};
 }

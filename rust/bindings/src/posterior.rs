@@ -1,6 +1,6 @@
 //! The sampler, on a problem's likelihood.
 
-use freerun_dynamics::{Likelihood, Noise, Slopes};
+use freerun_dynamics::{Differentiation, Likelihood, Noise};
 use freerun_search::{Gaussian, Mixture, Objective, Prior, Sampler, Stopped};
 use numpy::{PyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -26,7 +26,9 @@ impl Inference {
         work: impl FnOnce(&Likelihood) -> Result<T, Stopped> + Send,
     ) -> PyResult<T> {
         let (noises, lags) = (&self.noises, self.lags);
-        self.problem.get().work(py, runs, Slopes::Tangents, |evaluator| work(&Likelihood { evaluator, noises, lags }))
+        self.problem
+            .get()
+            .work(py, runs, Differentiation::Tangents, |evaluator| work(&Likelihood { evaluator, noises, lags }))
     }
 }
 

@@ -1,7 +1,7 @@
-//! Costs, slopes and descents for many candidates on many records.
+//! Costs, Jacobians and Levenberg-Marquardt descents for many candidates on many records.
 
-use freerun_dynamics::{self as dynamics, Axis, Evaluator, Part, Schedule, Slopes, Source};
-use freerun_search::{Bounds, Objective, Stopped, descend};
+use freerun_dynamics::{self as dynamics, Axis, Differentiation, Evaluator, Part, Schedule, Source};
+use freerun_search::{Bounds, Objective, Stopped, begin_descents, continue_descents};
 use numpy::{PyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -35,12 +35,12 @@ pub fn point_at(ranges: Vec<Range>, values: Vec<f64>) -> Vec<f64> {
     ranges.into_iter().zip(values).map(|(range, value)| axis(range).coordinate(value)).collect()
 }
 
-fn slopes((kind, width): (String, f64)) -> PyResult<Slopes> {
+fn differentiation((kind, width): (String, f64)) -> PyResult<Differentiation> {
     match kind.as_str() {
-        "tangents" => Ok(Slopes::Tangents),
-        "forward" => Ok(Slopes::Forward(width)),
-        "central" => Ok(Slopes::Central(width)),
-        _ => Err(refuse(format!("no kind of slope is called {kind:?}"))),
+        "tangents" => Ok(Differentiation::Tangents),
+        "forward" => Ok(Differentiation::Forward(width)),
+        "central" => Ok(Differentiation::Central(width)),
+        _ => Err(refuse(format!("no kind of derivative is called {kind:?}"))),
     }
 }
 
@@ -56,12 +56,12 @@ impl Problem {
         &self,
         py: Python<'_>,
         runs: usize,
-        slopes: Slopes,
+        differentiation: Differentiation,
         work: impl FnOnce(&Evaluator) -> Result<T, Stopped> + Send,
     ) -> PyResult<T> {
         let problem = &self.problem;
         let size = problem.operations().saturating_mul(runs);
-        workers::run(py, self.threads, size, |cancel| work(&Evaluator { problem, slopes, cancel }))
+        workers::run(py, self.threads, size, |cancel| work(&Evaluator { problem, differentiation, cancel }))
     }
 }
 
@@ -101,39 +101,56 @@ impl Problem {
     fn costs<'py>(&self, py: Python<'py>, points: PyReadonlyArray2<f64>) -> PyResult<Vector<'py>> {
         let points = flatten(&points);
         let runs = points.len() / self.dimensions();
-        Ok(PyArray1::from_vec(py, self.work(py, runs, Slopes::Tangents, |evaluator| evaluator.costs(&points, None))?))
+        Ok(PyArray1::from_vec(
+            py,
+            self.work(py, runs, Differentiation::Tangents, |evaluator| evaluator.costs(&points, None))?,
+        ))
     }
 
     fn jacobian<'py>(
         &self,
         py: Python<'py>,
         point: Vec<f64>,
-        slopes: (String, f64),
+        differentiation: (String, f64),
         samples: usize,
     ) -> PyResult<(Vector<'py>, Vec<Rows<'py>>)> {
         let runs = 3 * self.dimensions();
-        let (curvature, parts) =
-            self.work(py, runs, self::slopes(slopes)?, |evaluator| evaluator.jacobian(&point, samples))?;
+        let (curvature, parts) = self
+            .work(py, runs, self::differentiation(differentiation)?, |evaluator| evaluator.jacobian(&point, samples))?;
         let parts = parts.into_iter().map(|(axes, rows)| (axes, PyArray1::from_vec(py, rows)));
         Ok((PyArray1::from_vec(py, curvature), parts.collect()))
     }
 
+    #[pyo3(signature = (starts, differentiation, iterations, tolerance, seconds = None, on_stop = None))]
     fn descend<'py>(
-        &self,
-        py: Python<'py>,
+        this: &Bound<'py, Self>,
         starts: PyReadonlyArray2<f64>,
-        slopes: (String, f64),
+        differentiation: (String, f64),
         iterations: usize,
         tolerance: f64,
+        seconds: Option<f64>,
+        on_stop: Option<Bound<'py, PyAny>>,
     ) -> PyResult<(Vector<'py>, Vector<'py>, usize)> {
-        let (starts, bounds) = (flatten(&starts), Bounds::cube(self.dimensions(), 0.0, 1.0));
-        let ends = self.work(py, starts.len() * iterations, self::slopes(slopes)?, |evaluator| {
-            descend(evaluator, &bounds, &starts, iterations, tolerance)
-        })?;
-        Ok((
+        let (py, problem) = (this.py(), this.get());
+        let (starts, bounds) = (flatten(&starts), Bounds::cube(problem.dimensions(), 0.0, 1.0));
+        let deadline = seconds.and_then(workers::deadline_in);
+        let mut ends = Vec::new();
+        let outcome =
+            problem.work(py, starts.len() * iterations.max(1), self::differentiation(differentiation)?, |evaluator| {
+                ends = begin_descents(evaluator, &bounds, &starts)?;
+                let timed = Evaluator { cancel: &evaluator.cancel.until(deadline), ..*evaluator };
+                // Only this call's own deadline ends it without an error.
+                continue_descents(&timed, &bounds, &mut ends, iterations, tolerance)
+                    .or_else(|_| evaluator.cancel.check())
+            });
+        let reached = (
             PyArray1::from_vec(py, ends.iter().flat_map(|end| end.point.clone()).collect()),
             PyArray1::from_vec(py, ends.iter().map(|end| end.cost).collect()),
             ends.iter().map(|end| end.evaluations).sum(),
-        ))
+        );
+        if let Some(on_stop) = on_stop.filter(|_| outcome.is_err() && !ends.is_empty()) {
+            on_stop.call1(reached.clone())?;
+        }
+        outcome.map(|()| reached)
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use freerun_dynamics::Slopes;
+use freerun_dynamics::Differentiation;
 use freerun_search::{self as search, Bounds, Objective, Stopped, Stopping};
 use numpy::{AllowTypeChange, PyArray1, PyArrayLike1, PyArrayMethods, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -99,7 +99,7 @@ impl Search {
         let deadline = Instant::now() + Duration::from_secs_f64(seconds);
         if let Ok(problem) = objective.cast::<Problem>() {
             let advance = |evaluator: &freerun_dynamics::Evaluator| self.advance_until(evaluator, deadline);
-            return problem.get().work(py, usize::MAX, Slopes::Tangents, advance);
+            return problem.get().work(py, usize::MAX, Differentiation::Tangents, advance);
         }
         let dimensions = self.0.runs()[0].best_point.len();
         let function = Function { function: objective, dimensions, error: Cell::new(None) };

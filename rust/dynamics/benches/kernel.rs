@@ -89,17 +89,17 @@ fn roll_outs(criterion: &mut Criterion) {
         let problem = &problem(model, backend, SAMPLES);
         let points: Vec<_> = (0..CANDIDATES * model.ranges.len()).map(|index| (0.618 * index as f64).fract()).collect();
         let point = &points[..model.ranges.len()];
-        let evaluator = |slopes| Evaluator { problem, slopes, cancel };
+        let evaluator = |differentiation| Evaluator { problem, differentiation, cancel };
         let mut measure = |group: &str, steps: usize, work: &dyn Fn()| {
             let mut group = criterion.benchmark_group(group);
             group.throughput(Throughput::Elements(steps as u64)).sample_size(10);
             group.bench_function(BenchmarkId::new(model.name, backend), |bencher| bencher.iter(work));
         };
 
-        measure("cost", SAMPLES * CANDIDATES, &|| drop(evaluator(Slopes::Tangents).costs(&points, None)));
-        measure("tangents", SAMPLES, &|| drop(evaluator(Slopes::Tangents).linearize(point)));
+        measure("cost", SAMPLES * CANDIDATES, &|| drop(evaluator(Differentiation::Tangents).costs(&points, None)));
+        measure("tangents", SAMPLES, &|| drop(evaluator(Differentiation::Tangents).linearize(point)));
         measure("differences", SAMPLES * 16, &|| {
-            drop(evaluator(Slopes::Forward(1e-7)).linearize(&points[..16 * point.len()]))
+            drop(evaluator(Differentiation::Forward(1e-7)).linearize(&points[..16 * point.len()]))
         });
 
         let system = system(model, backend);
@@ -108,8 +108,12 @@ fn roll_outs(criterion: &mut Criterion) {
         measure("simulate", SAMPLES, &|| drop(simulate(&system, &schedule, &values, cancel)));
         measure("compile", 1, &|| {
             drop(
-                Evaluator { problem: &self::problem(model, backend, 2), slopes: Slopes::Tangents, cancel }
-                    .costs(&points, None),
+                Evaluator {
+                    problem: &self::problem(model, backend, 2),
+                    differentiation: Differentiation::Tangents,
+                    cancel,
+                }
+                .costs(&points, None),
             );
         });
     }

@@ -9,7 +9,7 @@ use crate::cancel::Cancel;
 use crate::parallel::{in_parallel, threads};
 use crate::problem::{Part, Problem};
 use crate::schedule::Block;
-use crate::sensitivity::Slopes;
+use crate::sensitivity::Differentiation;
 use crate::stiffness::Watch;
 use crate::system::{Purpose, is_finite};
 
@@ -18,12 +18,12 @@ const MOST_LANES_IN_TASK: usize = 256;
 /// Steps times candidates: less than this is done sooner than it is handed to another thread.
 const LEAST_WORK_IN_TASK: usize = 4096;
 /// Costs are scaled to be about a hundred for a useless model. One far beyond that may be an unstable step.
-pub(crate) const WILD_COST: f64 = 1e7;
+pub(crate) const UNSTABLE_COST: f64 = 1e7;
 
 /// A problem, as the optimisers see it.
 pub struct Evaluator<'a> {
     pub problem: &'a Problem,
-    pub slopes: Slopes,
+    pub differentiation: Differentiation,
     pub cancel: &'a Cancel,
 }
 
@@ -98,14 +98,14 @@ impl Evaluator<'_> {
 
         run(false, &plain, totals)?;
         stiff.extend(
-            plain.iter().filter(|&&member| system.has_stiff_twin() && totals[member] - before[member] > WILD_COST),
+            plain.iter().filter(|&&member| system.has_stiff_twin() && totals[member] - before[member] > UNSTABLE_COST),
         );
         if stiff.is_empty() {
             return Ok(());
         }
         let mut rescued = before.clone();
         run(true, &stiff, &mut rescued)?;
-        // A wild cost that stiffness does not explain is the true one.
+        // A huge cost that stiffness does not explain is the true one.
         for member in stiff.into_iter().filter(|member| rescued[*member].is_finite() || starts_stiff.contains(member)) {
             totals[member] = rescued[member];
         }
@@ -122,6 +122,7 @@ impl Evaluator<'_> {
         ceilings: &[f64],
         (totals, tails): (&mut [f64], &mut [f64]),
     ) -> Result<(), Stopped> {
+        self.cancel.check()?;
         let (system, cost_so_far) = (&*self.problem.system, part.sources.len());
         let kernel = if is_rescue { system.stiff_twin() } else { system }.kernel(Purpose::Cost);
         let mut batch = kernel.batch(members.len());
@@ -135,9 +136,8 @@ impl Evaluator<'_> {
             if members.is_empty() {
                 break;
             }
-            self.cancel.check()?;
             let block = part.schedule.block(index, &|index| batch.get(0, index), &mut spare);
-            kernel.run(&mut batch, &block.rows, block.steps, &mut trace);
+            kernel.run_checked(&mut batch, &block.rows, block.steps, &mut trace, || self.cancel.check())?;
             for lane in watch.after(block, members.len(), |lane, index| batch.get(lane, index)) {
                 was_stiff[members[lane]] = true;
             }
@@ -150,8 +150,10 @@ impl Evaluator<'_> {
                 if is_last || total > ceilings[member] || total.is_infinite() {
                     totals[member] = total;
                     let size = tails.len() / totals.len();
-                    for index in (0..size).filter(|_| total.is_finite()) {
-                        tails[member * size + index] = batch.get(lane, cost_so_far + 1 + index);
+                    if total.is_finite() {
+                        for index in 0..size {
+                            tails[member * size + index] = batch.get(lane, cost_so_far + 1 + index);
+                        }
                     }
                     members.swap_remove(lane);
                     batch.swap_remove(lane);

@@ -26,7 +26,8 @@ pub enum Feedback {
     Restart { first_input: usize },
 }
 
-/// The share of the running mean square that each sample replaces.
+/// The share of the running mean square that each sample replaces. It averages over about fifty samples, which
+/// keeps the process noise alive where a state stands still for a moment.
 const FORGETTING: f64 = 0.02;
 
 impl Feedback {
@@ -34,13 +35,13 @@ impl Feedback {
         Recurrence::new(step.shape(), |v| match self {
             Self::Filter { states, first_input, noise, interval } => {
                 let measured = &v.inputs[1 + first_input..];
-                let mut belief = Belief { mean: v.states.to_vec(), count: *states };
+                let mut filter = FilterState { values: v.states.to_vec(), count: *states };
                 let outputs = step.call(v).outputs;
                 for (output, &noise) in noise.iter().enumerate() {
-                    belief.hear(step, v, output, [measured[2 * output], measured[2 * output + 1]], noise);
-                    belief.mean = equations.limited(belief.mean);
+                    filter.update(step, v, output, [measured[2 * output], measured[2 * output + 1]], noise);
+                    filter.values = equations.limited(filter.values);
                 }
-                Step { next: belief.advance(step, v, *interval), outputs }
+                Step { next: filter.predict(step, v, *interval), outputs }
             }
             Self::Restart { first_input } => {
                 let (is_due, given) = (v.inputs[1 + first_input], &v.inputs[2 + first_input..]);
@@ -52,13 +53,13 @@ impl Feedback {
     }
 }
 
-/// All the filter's states, of which the first `count` are the model's.
-struct Belief<'g> {
-    mean: Vec<Expr<'g>>,
+/// The state estimate `x` in the first `count` values, then its covariance `P`, then the running mean squares.
+struct FilterState<'g> {
+    values: Vec<Expr<'g>>,
     count: usize,
 }
 
-impl<'g> Belief<'g> {
+impl<'g> FilterState<'g> {
     fn covariance(&self, a: usize, b: usize) -> usize {
         self.count + a.max(b) * (a.max(b) + 1) / 2 + a.min(b)
     }
@@ -68,13 +69,14 @@ impl<'g> Belief<'g> {
     }
 
     /// The covariance times a sparse vector.
-    fn spread_along(&self, slopes: &[Option<Expr<'g>>]) -> Vec<Expr<'g>> {
-        let column = |a: usize| (0..self.count).map(|b| self.mean[self.covariance(a, b)]).collect::<Vec<_>>();
-        (0..self.count).map(|a| dot(slopes, &column(a))).collect()
+    fn covariance_times(&self, vector: &[Option<Expr<'g>>]) -> Vec<Expr<'g>> {
+        let column = |a: usize| (0..self.count).map(|b| self.values[self.covariance(a, b)]).collect::<Vec<_>>();
+        (0..self.count).map(|a| dot(vector, &column(a))).collect()
     }
 
-    /// Takes in one output's measurement.
-    fn hear(
+    /// The measurement update for one output `y`, with Jacobian `H` and noise variance `R`:
+    /// `S = H P H' + R`, `K = P H' / S`, `x += K (y - h(x))`, `P -= K H P`.
+    fn update(
         &mut self,
         step: &Recurrence,
         v: Variables<'_, 'g>,
@@ -82,35 +84,39 @@ impl<'g> Belief<'g> {
         [value, is_there]: [Expr<'g>; 2],
         noise: f64,
     ) {
-        let here = Variables { states: &self.mean, ..v };
-        let slopes = step.state_slopes(here, self.count).swap_remove(self.mean.len() + output);
-        let surprise = value - step.call(here).outputs[output];
-        let spread = self.spread_along(&slopes);
-        let trust = is_there / (dot(&slopes, &spread).with(Op::Max, 0.0) + noise);
-        for (state, &spread) in self.mean.iter_mut().zip(&spread) {
-            *state = *state + spread * trust * surprise;
+        let here = Variables { states: &self.values, ..v };
+        let jacobian = step.state_jacobian(here, self.count).swap_remove(self.values.len() + output);
+        let innovation = value - step.call(here).outputs[output];
+        let cross_covariance = self.covariance_times(&jacobian);
+        // `1 / S`, or zero for a missing measurement.
+        let precision = is_there / (dot(&jacobian, &cross_covariance).with(Op::Max, 0.0) + noise);
+        for (state, &covariance) in self.values.iter_mut().zip(&cross_covariance) {
+            let gain = covariance * precision;
+            *state = *state + gain * innovation;
         }
         for (a, b) in self.pairs() {
             let place = self.covariance(a, b);
-            self.mean[place] = self.mean[place] - spread[a] * trust * spread[b];
+            self.values[place] = self.values[place] - cross_covariance[a] * precision * cross_covariance[b];
         }
     }
 
-    fn advance(&self, step: &Recurrence, v: Variables<'_, 'g>, interval: f64) -> Vec<Expr<'g>> {
-        let here = Variables { states: &self.mean, ..v };
-        let (mut next, slopes) = (step.call(here).next, step.state_slopes(here, self.count));
-        let spreads: Vec<_> = slopes[..self.count].iter().map(|row| self.spread_along(row)).collect();
+    /// The time update, with the step's Jacobian `F` and a diagonal process noise `Q`: `x = f(x)`, `P = F P F' + Q`.
+    fn predict(&self, step: &Recurrence, v: Variables<'_, 'g>, interval: f64) -> Vec<Expr<'g>> {
+        let here = Variables { states: &self.values, ..v };
+        let mut next = step.call(here).next;
+        let jacobian = step.state_jacobian(here, self.count);
+        let products: Vec<_> = jacobian[..self.count].iter().map(|row| self.covariance_times(row)).collect();
         for (a, b) in self.pairs() {
-            next[self.covariance(a, b)] = dot(&slopes[a], &spreads[b]);
+            next[self.covariance(a, b)] = dot(&jacobian[a], &products[b]);
         }
         let (gain, samples) = (v.parameters[v.parameters.len() - 1], step_length(v.inputs) / interval);
         let per_sample = samples.with(Op::Equal, 0.0).select(0.0, 1.0 / samples);
         for state in 0..self.count {
-            let (variance, usual) = (self.covariance(state, state), self.mean.len() - self.count + state);
-            let change = (next[state] - self.mean[state]) * per_sample;
-            next[variance] = next[variance] + gain * samples * (change * change + self.mean[usual]);
+            let (variance, mean_square) = (self.covariance(state, state), self.values.len() - self.count + state);
+            let change = (next[state] - self.values[state]) * per_sample;
+            next[variance] = next[variance] + gain * samples * (change * change + self.values[mean_square]);
             let share = (FORGETTING * samples).with(Op::Min, 1.0);
-            next[usual] = self.mean[usual] + share * (change * change - self.mean[usual]);
+            next[mean_square] = self.values[mean_square] + share * (change * change - self.values[mean_square]);
         }
         next
     }

@@ -42,6 +42,6 @@ pub use problem::{Axis, Part, Problem, Source};
 pub use record::{Input, Record, Target, Times};
 pub use schedule::{Schedule, Stepping};
 pub use scheme::Scheme;
-pub use sensitivity::Slopes;
+pub use sensitivity::Differentiation;
 pub use system::System;
 pub use trajectory::{Trajectory, simulate};

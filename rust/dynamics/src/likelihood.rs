@@ -13,7 +13,7 @@ use crate::cost::Evaluator;
 #[derive(Clone, Copy, Debug)]
 pub struct Noise {
     pub samples: f64,
-    /// The coefficients' prior precision, times the variance. About the variance itself gives them a spread of one.
+    /// The coefficients' prior precision, times the variance. About the variance itself gives them a standard deviation of one.
     pub ridge: f64,
     /// The least variance that rounding allows.
     pub floor: f64,
@@ -53,9 +53,9 @@ impl Likelihood<'_> {
             }
             for (place, fit) in fits.chunks_mut(size * (size + 1)).enumerate() {
                 let (orders, products) = fit.split_at_mut(size);
-                let is_sound = totals[place / self.noises.len()].is_finite();
-                self.noises[place % self.noises.len()].weigh(products, orders);
-                orders.iter_mut().filter(|log| !is_sound || log.is_nan()).for_each(|log| *log = f64::NEG_INFINITY);
+                let is_finite = totals[place / self.noises.len()].is_finite();
+                self.noises[place % self.noises.len()].score_orders(products, orders);
+                orders.iter_mut().filter(|log| !is_finite || log.is_nan()).for_each(|log| *log = f64::NEG_INFINITY);
             }
             Ok(fits)
         })
@@ -74,7 +74,7 @@ fn add_products(sums: &[f64], latest: &[f64], products: &mut [f64]) {
 
 impl Noise {
     /// Factorises the products in place. Each leading block is a lower order's, so one pass serves them all.
-    fn weigh(&self, products: &mut [f64], orders: &mut [f64]) {
+    fn score_orders(&self, products: &mut [f64], orders: &mut [f64]) {
         let (size, last) = (orders.len(), orders.len() - 1);
         let (floor, mut log_prior) = (self.floor * self.samples, 0.0);
         for order in 0..size {

@@ -1,20 +1,21 @@
-//! How the residuals move with the unknowns, gathered a block at a time into the normal equations.
+//! The Jacobian `J` of the residuals `r`, gathered a block at a time into the normal equations.
 
 use freerun_kernel::{Batch, Kernel, Trace};
 use freerun_search::{LeastSquares, Linearization, Stopped};
 
-use crate::cost::{Evaluator, WILD_COST};
+use crate::cost::{Evaluator, UNSTABLE_COST};
 use crate::parallel::{in_parallel, threads};
 use crate::problem::{Part, Source};
 use crate::schedule::Block;
 use crate::stiffness::Watch;
 use crate::system::{Purpose, System};
 
+/// Every lane keeps its residuals for a whole block, so more would push them out of the cache.
 const MOST_LANES_IN_TASK: usize = 64;
 
 /// How derivatives are found. The differences are for coordinates that run from zero to one, and stay there.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Slopes {
+pub enum Differentiation {
     /// Exact, from the graph, with one direction in each lane. They miss a switch or a delay moving.
     Tangents,
     /// One-sided differences this wide: the cheapest, and good to about half the digits.
@@ -43,6 +44,7 @@ impl LeastSquares for Evaluator<'_> {
         let per_task = count.div_ceil(threads()).min(MOST_LANES_IN_TASK / self.lanes_per_point(&parts[0])).max(1);
         let tasks: Vec<_> = points.chunks(per_task * dimensions).collect();
         let gathered = in_parallel(tasks.len(), |task| {
+            self.cancel.check()?;
             let mut sums = vec![empty(dimensions); tasks[task].len() / dimensions];
             for (part, probes) in
                 parts.iter().zip(in_parallel(parts.len(), |part| self.probe(&parts[part], tasks[task], 0)))
@@ -52,6 +54,10 @@ impl LeastSquares for Evaluator<'_> {
             Ok(sums)
         });
         Ok(gathered.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    fn check(&self) -> Result<(), Stopped> {
+        self.cancel.check()
     }
 }
 
@@ -80,10 +86,10 @@ impl Evaluator<'_> {
 
     fn lanes_per_point(&self, part: &Part) -> usize {
         let directions = free_axes(part).len();
-        match self.slopes {
-            Slopes::Tangents => directions.max(1),
-            Slopes::Forward(_) => 1 + directions,
-            Slopes::Central(_) => 1 + 2 * directions,
+        match self.differentiation {
+            Differentiation::Tangents => directions.max(1),
+            Differentiation::Forward(_) => 1 + directions,
+            Differentiation::Central(_) => 1 + 2 * directions,
         }
     }
 
@@ -105,7 +111,7 @@ impl Evaluator<'_> {
             let chosen: Vec<_> = places.iter().map(|&place| points[place]).collect();
             let found = self.probe_with(if stiff_turn { system.stiff_twin() } else { system }, part, &chosen, kept)?;
             for (place, probe) in places.into_iter().zip(found) {
-                is_stiff[place] |= system.has_stiff_twin() && probe.is_wild();
+                is_stiff[place] |= system.has_stiff_twin() && probe.is_unstable();
                 probes[place] = Some(probe);
             }
         }
@@ -113,7 +119,8 @@ impl Evaluator<'_> {
     }
 
     fn probe_with(&self, system: &System, part: &Part, points: &[&[f64]], kept: usize) -> Result<Vec<Probe>, Stopped> {
-        let is_exact = self.slopes == Slopes::Tangents;
+        self.cancel.check()?;
+        let is_exact = self.differentiation == Differentiation::Tangents;
         let kernel = system.kernel(if is_exact { Purpose::ResidualTangents } else { Purpose::Residuals });
         let lanes = self.lanes_per_point(part);
         let mut batch = kernel.batch(points.len() * lanes);
@@ -135,11 +142,10 @@ impl Evaluator<'_> {
         let parameters = system.equations.shape.parameters;
         let place_of = |index: usize| if is_exact && index >= parameters { index + parameters } else { index };
         for index in 0..part.schedule.blocks() {
-            self.cancel.check()?;
             let mut block = &Block::default();
             for (batch, trace) in batches.iter_mut().zip(&mut traces) {
                 block = part.schedule.block(index, &|index| batch.get(0, index), &mut spare);
-                kernel.run(batch, &block.rows, block.steps, trace);
+                kernel.run_checked(batch, &block.rows, block.steps, trace, || self.cancel.check())?;
             }
             let series = |lane: usize, output| traces[lane / together].series(lane % together, output);
             probes.iter_mut().for_each(|probe| probe.gather(series, &block.sample_steps, system.outputs(), &mut cells));
@@ -148,7 +154,7 @@ impl Evaluator<'_> {
             for point in watch.after(block, points.len(), centre) {
                 probes[point].products.fill(f64::INFINITY);
             }
-            if system.has_stiff_twin() && probes.iter().all(Probe::is_wild) {
+            if system.has_stiff_twin() && probes.iter().all(Probe::is_unstable) {
                 break;
             }
         }
@@ -191,10 +197,12 @@ impl Evaluator<'_> {
         let centre = add_lane(None);
         let differences = free_axes(part).into_iter().map(|axis| {
             let x = point[axis];
-            let (ahead, behind, behind_lane) = match self.slopes {
-                Slopes::Central(width) => ((x + width).min(1.0), (x - width).max(0.0), None),
-                Slopes::Forward(width) => (if x + width <= 1.0 { x + width } else { x - width }, x, Some(centre)),
-                Slopes::Tangents => unreachable!("tangents are seeded elsewhere"),
+            let (ahead, behind, behind_lane) = match self.differentiation {
+                Differentiation::Central(width) => ((x + width).min(1.0), (x - width).max(0.0), None),
+                Differentiation::Forward(width) => {
+                    (if x + width <= 1.0 { x + width } else { x - width }, x, Some(centre))
+                }
+                Differentiation::Tangents => unreachable!("tangents are seeded elsewhere"),
             };
             let lanes = [add_lane(Some((axis, ahead))), behind_lane.unwrap_or_else(|| add_lane(Some((axis, behind))))];
             Column { lanes, first_output: 0, subtracted: 1.0, scale: 1.0 / (ahead - behind) }
@@ -218,8 +226,8 @@ impl Column {
 }
 
 impl Probe {
-    fn is_wild(&self) -> bool {
-        !self.products.last().is_some_and(|cost| *cost <= WILD_COST)
+    fn is_unstable(&self) -> bool {
+        !self.products.last().is_some_and(|cost| *cost <= UNSTABLE_COST)
     }
 
     fn gather<S: Fn(usize) -> f64>(

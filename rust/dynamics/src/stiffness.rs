@@ -8,9 +8,10 @@ use crate::system::{Purpose, System};
 /// RK4 is unstable once a decay rate times the step passes 2.785.
 pub(crate) const STABILITY_LIMIT: f64 = 2.7;
 
-/// The stiff step also damps ringing that is too fast for it. Its run stands only if some decay, times the step,
-/// has passed this. Otherwise the run fails, as RK4's did, and a shorter step is needed.
-const LEAST_EXCUSE: f64 = 1.0;
+/// The stiff step also damps oscillation that is too fast for it. Its run stands only if some decay rate times the
+/// step has passed this, which is a time constant shorter than the step.
+/// Otherwise the run fails, as RK4's did, and a shorter step is needed.
+const LEAST_STIFFNESS: f64 = 1.0;
 
 /// Looks at the equations' fastest decay where a run starts, and after each block.
 pub(crate) struct Watch<'a> {
@@ -30,7 +31,7 @@ impl<'a> Watch<'a> {
 
     /// Looks for the lesser stiffness that excuses a run by the stiff step, if `is_rescue`.
     pub fn excusing(self, is_rescue: bool) -> Self {
-        Self { limit: if is_rescue { LEAST_EXCUSE } else { self.limit }, ..self }
+        Self { limit: if is_rescue { LEAST_STIFFNESS } else { self.limit }, ..self }
     }
 
     /// Which lanes are stiff at the start. `value` gives a lane's parameters and then its states, by number.

@@ -60,9 +60,10 @@ impl System {
         self.equations.observe.result_count()
     }
 
-    /// About how much work one step is.
+    /// About how much work one step can be. The stiff step's LU factors take up to `n^3 / 3` more for `n` states.
     pub fn operations(&self) -> usize {
-        self.step.operations()
+        let factors = if self.has_stiff_twin() { self.equations.shape.states.pow(3) / 3 } else { 0 };
+        self.step.operations() + factors
     }
 
     /// Compiles on first use.

@@ -80,17 +80,22 @@ fn tank_problem(backend: Backend) -> Problem {
 }
 
 #[test]
-fn every_kind_of_slope_gives_the_gradient_of_the_cost() {
+fn every_kind_of_derivative_gives_the_gradient_of_the_cost() {
     for backend in Backend::available() {
         let (problem, cancel) = (&tank_problem(backend), &Cancel::default());
-        for slopes in [Slopes::Tangents, Slopes::Forward(1e-8), Slopes::Central(1e-5)] {
-            let evaluator = Evaluator { problem, slopes, cancel };
+        for differentiation in
+            [Differentiation::Tangents, Differentiation::Forward(1e-8), Differentiation::Central(1e-5)]
+        {
+            let evaluator = Evaluator { problem, differentiation, cancel };
             let costs =
                 evaluator.costs(&[0.3 + 1e-6, 0.6, 0.3 - 1e-6, 0.6, 0.3, 0.6 + 1e-6, 0.3, 0.6 - 1e-6], None).unwrap();
             let gradient = &evaluator.linearize(&[0.9, 0.9, 0.3, 0.6]).unwrap()[1].gradient;
             for axis in 0..2 {
                 let expected = (costs[2 * axis] - costs[2 * axis + 1]) / 4e-6;
-                assert!((gradient[axis] / expected - 1.0).abs() < 1e-5, "{slopes:?}: {gradient:?}, not {expected}");
+                assert!(
+                    (gradient[axis] / expected - 1.0).abs() < 1e-5,
+                    "{differentiation:?}: {gradient:?}, not {expected}"
+                );
             }
         }
     }
@@ -99,7 +104,7 @@ fn every_kind_of_slope_gives_the_gradient_of_the_cost() {
 #[test]
 fn a_ceiling_changes_only_the_costs_above_it() {
     let problem = &tank_problem(Backend::fastest());
-    let evaluator = Evaluator { problem, slopes: Slopes::Tangents, cancel: &Cancel::default() };
+    let evaluator = Evaluator { problem, differentiation: Differentiation::Tangents, cancel: &Cancel::default() };
     let points: Vec<_> = (0..202).map(|index| (0.618 * f64::from(index)).fract()).collect();
     let (full, cut) = (evaluator.costs(&points, None).unwrap(), evaluator.costs(&points, Some(&[900.0; 101])).unwrap());
     assert!(full.iter().zip(&cut).all(|(&full, &cut)| if full <= 900.0 { cut == full } else { cut > 900.0 }));
@@ -111,5 +116,7 @@ fn a_ceiling_changes_only_the_costs_above_it() {
 fn a_cancelled_run_stops() {
     let (problem, cancel) = (&tank_problem(Backend::fastest()), &Cancel::default());
     cancel.request();
-    assert!(Evaluator { problem, slopes: Slopes::Tangents, cancel }.costs(&[0.5, 0.5], None).is_err());
+    assert!(
+        Evaluator { problem, differentiation: Differentiation::Tangents, cancel }.costs(&[0.5, 0.5], None).is_err()
+    );
 }

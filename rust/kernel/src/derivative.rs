@@ -52,15 +52,15 @@ impl Function {
                 (0..arguments.len()).map(|index| (index == column).then(|| graph.number(1.0))).collect();
             rows.iter_mut()
                 .zip(self.call_with_tangents(graph, arguments, &direction).1)
-                .for_each(|(row, slope)| row.push(slope));
+                .for_each(|(row, derivative)| row.push(derivative));
         }
         rows
     }
 }
 
 fn tangent<'g>(op: Op, value: Expr<'g>, [a, b, _]: [Expr<'g>; 3], [da, db, dc]: [Tangent<'g>; 3]) -> Tangent<'g> {
-    // An infinite slope at zero, times a zero tangent, would poison a run that merely starts from rest.
-    let zero_at_origin = |slope: Expr<'g>| a.with(Op::Equal, 0.0).select(0.0, slope);
+    // An infinite derivative at zero, times a zero tangent, would poison a run that merely starts from rest.
+    let zero_at_origin = |derivative: Expr<'g>| a.with(Op::Equal, 0.0).select(0.0, derivative);
     match op {
         Op::Add => sum(da, db),
         Op::Sub => sum(da, db.map(|db| -db)),
@@ -69,7 +69,7 @@ fn tangent<'g>(op: Op, value: Expr<'g>, [a, b, _]: [Expr<'g>; 3], [da, db, dc]: 
         Op::Neg => da.map(|da| -da),
         Op::Abs => da.map(|da| da.with(Op::BitXor, a.with(Op::BitAnd, -0.0))),
         Op::Sqrt => da.map(|da| da * zero_at_origin(0.5 / value)),
-        // Ties go opposite ways, so that clipped ramps laid end to end have one slope at each knot.
+        // Ties go opposite ways, so that clipped ramps laid end to end have one derivative at each knot.
         Op::Min => choice(a.with(Op::Less, b), da, db),
         Op::Max => choice(a.with(Op::Less, b), db, da),
         Op::Select => choice(a, db, dc),

@@ -1,5 +1,7 @@
 //! A recurrence made ready to run on one back end.
 
+use std::convert::Infallible;
+
 use crate::backend::Backend;
 use crate::batch::{Aligned, Batch, Trace};
 use crate::interpreter::Interpreter;
@@ -72,16 +74,29 @@ impl Kernel {
 
     /// Advances every lane by `steps` steps, reading a row of `inputs` for each.
     pub fn run(&self, batch: &mut Batch, inputs: &[f64], steps: usize, trace: &mut Trace) {
+        let Ok(()) = self.run_checked(batch, inputs, steps, trace, || Ok::<_, Infallible>(()));
+    }
+
+    /// The same, but calls `check` before each few vectors of lanes. Its error leaves the batch half advanced.
+    pub fn run_checked<E>(
+        &self,
+        batch: &mut Batch,
+        inputs: &[f64],
+        steps: usize,
+        trace: &mut Trace,
+        check: impl Fn() -> Result<(), E>,
+    ) -> Result<(), E> {
         assert_eq!((batch.width, batch.per_lane), (self.width, self.shape.values()), "another kernel's batch");
         assert_eq!(inputs.len(), steps * self.shape.inputs, "every step needs one row of inputs");
         if steps == 0 {
-            return;
+            return Ok(());
         }
         let (outputs, output_stride) = trace.reshape(batch, self.outputs, steps);
         let total = batch.lanes().div_ceil(self.width);
         let groups = total.div_ceil(self.engine.vectors_in_flight());
         // Groups of nearly equal size, since a lone last vector would leave the core waiting.
         for group in 0..groups {
+            check()?;
             let (first, end) = (group * total / groups, (group + 1) * total / groups);
             let vector_size = batch.per_lane * self.width;
             self.engine.run(Group {
@@ -95,5 +110,6 @@ impl Kernel {
             });
         }
         batch.flush_tiny(self.shape.parameters);
+        Ok(())
     }
 }

@@ -76,7 +76,7 @@ fn fuse_products(step: &Function, moves: &[bool]) -> Function {
     })
 }
 
-/// The slope of `abs(x)` reads the sign bit of `x`. That of a NaN depends on the back end, so it is taken as clear.
+/// The derivative of `abs(x)` reads the sign bit of `x`. That of a NaN depends on the back end, so it is taken as clear.
 fn unsign_nans(step: &Function) -> Function {
     rewrite(step, |id, copies| {
         let Node::Apply(Op::BitAnd, [a, b, _]) = step.nodes[id] else { return None };

@@ -81,7 +81,7 @@ impl Recurrence {
     }
 
     /// A row for each next state and then each output, with its derivative by each of the first `count` states.
-    pub fn state_slopes<'g>(&self, v: Variables<'_, 'g>, count: usize) -> Vec<Vec<Option<Expr<'g>>>> {
+    pub fn state_jacobian<'g>(&self, v: Variables<'_, 'g>, count: usize) -> Vec<Vec<Option<Expr<'g>>>> {
         let first = self.shape.parameters;
         self.step.jacobian(v.graph, &[v.parameters, v.states, v.inputs].concat(), first..first + count)
     }

@@ -1,7 +1,7 @@
 //! Minimisation and sampling within a box. Nothing here knows what a cost stands for.
 //!
-//! An optimiser only proposes points and hears their costs. [`Search`] is the one driver: it evaluates,
-//! keeps the history and decides when to stop. [`descend`] is the Gauss-Newton polish, and [`Sampler`] draws from a
+//! An optimiser only proposes points and is told their costs. [`Search`] is the one driver: it evaluates,
+//! keeps the history and decides when to stop. [`descend`] is Levenberg-Marquardt, and [`Sampler`] draws from a
 //! posterior.
 
 mod bounds;
@@ -17,7 +17,7 @@ mod sampler;
 
 pub use bounds::Bounds;
 pub use driver::Search;
-pub use least_squares::{Descent, LeastSquares, Linearization, descend};
+pub use least_squares::{Descent, LeastSquares, Linearization, begin_descents, continue_descents, descend};
 pub use mixture::{Gaussian, Mixture, log_sum};
 pub use objective::{Objective, Stopped};
 pub use population::Population;

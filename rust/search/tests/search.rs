@@ -110,9 +110,10 @@ impl Objective for Valley {
 impl LeastSquares for Valley {
     fn linearize(&self, points: &[f64]) -> Result<Vec<Linearization>, Stopped> {
         let local = |p: &[f64]| {
-            let (bend, slope) = (10.0 * (p[1] - p[0] * p[0]), -20.0 * p[0]);
-            let curvature = vec![slope * slope + 1.0, 10.0 * slope, 10.0 * slope, 100.0];
-            Linearization { gradient: vec![slope * bend + p[0] - 1.0, 10.0 * bend], curvature }
+            let residual = 10.0 * (p[1] - p[0] * p[0]);
+            let derivative = -20.0 * p[0];
+            let curvature = vec![derivative * derivative + 1.0, 10.0 * derivative, 10.0 * derivative, 100.0];
+            Linearization { gradient: vec![derivative * residual + p[0] - 1.0, 10.0 * residual], curvature }
         };
         Ok(points.chunks(2).map(local).collect())
     }
@@ -128,4 +129,36 @@ fn descents_reach_the_minimum_or_the_bound_in_its_way() {
             assert!(end.converged && error < 1e-7 && end.evaluations < 250, "{end:?}");
         }
     }
+}
+
+/// The valley, stopped after some factorisations.
+struct Impatient(std::cell::Cell<usize>);
+
+impl Objective for Impatient {
+    fn costs(&self, points: &[f64], ceilings: Option<&[f64]>) -> Result<Vec<f64>, Stopped> {
+        Valley.costs(points, ceilings)
+    }
+}
+
+impl LeastSquares for Impatient {
+    fn linearize(&self, points: &[f64]) -> Result<Vec<Linearization>, Stopped> {
+        Valley.linearize(points)
+    }
+
+    fn check(&self) -> Result<(), Stopped> {
+        self.0.set(self.0.get().checked_sub(1).ok_or(Stopped)?);
+        Ok(())
+    }
+}
+
+#[test]
+fn descents_stopped_in_their_linear_algebra_keep_what_they_had_gained() {
+    let bounds = Bounds::cube(2, -2.0, 2.0);
+    let mut descents = freerun_search::begin_descents(&Valley, &bounds, &[-1.2, 0.5]).unwrap();
+    let first_cost = descents[0].cost;
+    let outcome = freerun_search::continue_descents(&Impatient(35.into()), &bounds, &mut descents, 100, 1e-14);
+    let end = &descents[0];
+    assert_eq!(outcome, Err(Stopped));
+    assert!(!end.converged && end.cost < first_cost, "{end:?}");
+    assert_eq!(Valley.costs(&end.point, None), Ok(vec![end.cost]));
 }

@@ -1,134 +1,310 @@
-"""The default search: independent attempts on a sketch of the records, until they agree.
+"""The default search: independent attempts on reduced records, until they agree.
 
-Each attempt's best is polished on the records themselves, so a sketch can cost time but not accuracy.
+An attempt is a memetic algorithm (Moscato 1989): differential evolution (Storn and Price 1997) on a population whose
+members are all local minima. Levenberg-Marquardt takes each member down its own basin, far sooner than evolution
+would, so evolution only has to choose among basins. Each attempt's best is polished on the records themselves, so
+reducing them can cost time but not accuracy. Costs are NMSEs in percent.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
 from ..._base.arrays import Array
 from ..._engine.simulator import Setup
-from ..._engine.stepping import search_setup
+from ..._engine.stepping import finer_steps, search_setup
 from ..._engine.task import Task
-from ..._search import Control, Halted, Minima, Result
-from .noise import NEGLIGIBLE_COST, could_be_noise, is_only_noise
-from .polish import Estimate, settle
-from .sketch import extended, sketch_of
-from .swarm import Swarm
+from ..._search.control import Control, Halted, until
+from ..._search.result import AGREEMENT, Minima, Result, agrees
+from .polish import Minimum, last_resort, quick_derivatives, settle_in_time, with_deadline
+from .reduction import extended, is_far_above, padded, reduced_task
+from .residual_tests import NEGLIGIBLE_COST, could_be_noise, is_only_noise
 
-_SWARM_SIZES = [24, 24, 24, 32, 32, 48, 48, 64, 64, 96]
+TRIAL_POINTS = 32
+"""Random points that choose the integration step. The better quarter, which is what counts, fills one vector."""
+_POPULATION_SIZES = [24, 24, 24, 32, 32, 48, 48, 64, 64, 96]
+"""Of each attempt, for every ten unknowns. Most fits end within three, and one that does not needs a wider search."""
 _POOR_COST, _HOPELESS_COST = 10.0, 50.0
+"""A right model seldom leaves a tenth of the variance, and a population that leaves half is not following the record."""
+_DRAWS_PER_START = 16
+"""They cost about as much as one iteration of the descent that follows."""
+_ITERATIONS, _ITERATIONS_ON_A_PART, _TOLERANCE = 10, 6, 1e-3
+"""Enough to rank basins: a tenth of `AGREEMENT`. On a part of the record a member only has to stay in its basin."""
+_SLIGHT_COST = 0.05
+"""An NMSE this small, which the polish will remove, is not worth a shorter step."""
+_MOST_GENERATIONS, _MOST_SUBSTEPS = 30, 128
+"""Bounds on an attempt's work. A filter's step costs far more, so it gets an eighth of the substeps."""
 _ONLY_NOISE = "nothing but noise is left to explain"
-
-Advice: TypeAlias = Callable[[Minima], Array]
-"""Finds a point by other means, and counts its work."""
 
 
 class DefaultSearch:
-    def __init__(
-        self, task: Task, setup: Setup, open_holds: list[int], control: Control, run: int, spent: int = 0
-    ) -> None:
+    def __init__(self, task: Task, setup: Setup, open_holds: list[int], control: Control, run: int) -> None:
         self._task, self._open_holds, self._control = task, open_holds, control
         self._random = control.random(run)
-        self._minima = Minima(task.point({}), control)
-        self._minima.negligible, self._minima.evaluations = NEGLIGIBLE_COST, spent
+        self.minima = Minima(task.point({}), control)
+        self.minima.negligible = NEGLIGIBLE_COST
         self._detail = 0
-        self._sketch = sketch_of(task, 0)
-        self._polished: list[tuple[float, Estimate]] = []
-        """Minima of this sketch, by their cost on it, and where they led."""
-        self._swarm = Swarm(self._sketch, setup, self._random, control, self._minima)
-        self.best = Estimate(task.point({}), math.inf, setup)
+        self._reduced = reduced_task(task, 0)
+        self._polished: list[tuple[float, Minimum]] = []
+        """Minima of this reduced task, by their cost on it, and where they led."""
+        self._population = Population(self._reduced, setup, self._random, control, self.minima)
+        self.best = Minimum(task.point({}), math.inf, setup)
 
-    def run(self, advice: Advice | None = None, attempts: int | None = None) -> tuple[Estimate, Result]:
-        """If the first attempt fits poorly, `advice` is asked for a point to try."""
-        minima = self._minima
+    def run(self, other_start: Callable[[], Array] | None = None, attempts: int | None = None) -> Result:
+        """If the first attempt fits poorly, `other_start` is asked for a point to try. The answer is left in `best`."""
+        minima = self.minima
         try:
-            for size in _SWARM_SIZES[:attempts]:
-                estimate, verdict = self._attempt(size, None if minima.round_count else advice)
-                minima.add_round(estimate.point[None], np.array([estimate.cost]))
-                if verdict:
-                    return self.best, replace(minima.result("converged"), message=verdict)
+            for attempt, size in enumerate(_POPULATION_SIZES[:attempts]):
+                with until(self._control.cutoff):
+                    minimum, reason = self._attempt(size, None if attempt else other_start)
+                minima.add(minimum.point, minimum.cost)
+                if reason:
+                    return replace(minima.result("converged"), message=reason)
                 # A disagreement, or a poor fit, is reason to think that a minimum has been missed.
-                doubts = (len(minima.hits) < minima.round_count) + 2 * (minima.best_cost > _POOR_COST)
-                if len(minima.hits) >= 2 + doubts:
-                    return self.best, minima.result("converged")
-                if minima.round_count >= 2 and minima.best_cost == math.inf:
+                needed = 2 if minima.hits == len(minima.costs) else 3
+                if minima.best_cost > _POOR_COST:
+                    needed += 2
+                if minima.hits >= needed:
+                    return minima.result("converged")
+                if attempt and minima.best_cost == math.inf:
                     break
-            status = "effort"
+            return minima.result("effort")
         except Halted as halt:
-            status = str(halt)
+            return minima.result(str(halt))
         except KeyboardInterrupt:
-            self._control.is_interrupted, status = True, "interrupted"
-        if status != "effort" and self._swarm.fallback[1] < self.best.cost * 0.99:
-            self._keep_unfinished_attempt()
-        return self.best, minima.result(status)
+            self._control.is_interrupted = True
+            return minima.result("interrupted")
 
-    def _attempt(self, size: int, advice: Advice | None) -> tuple[Estimate, str | None]:
-        """Also gives the reason, if there is one, why no other attempt is needed."""
-        task, sketch, attempt = self._task, self._sketch, self._minima.round_count
-        setup = replace(self._swarm.setup, holds=self.best.setup.holds)
-        if self._swarm.task is not sketch or not attempt:
-            setup = search_setup(sketch, setup, self._random.random((32, len(sketch.unknowns))))
-        self._swarm = swarm = Swarm(sketch, setup, self._random, self._control, self._minima)
-        size *= max(1, len(sketch.unknowns) // 10)
+    def finish(self, status: str) -> Result:
+        """After a run that was stopped, makes what it can of the unfinished attempt."""
+        incumbent, control = self._population.incumbent, self._control
+        is_promising = incumbent.cost < (1 - AGREEMENT) * self.best.cost
+        if is_promising and not (control.is_interrupted or control.is_polish_overdue):
+            with control.stoppable():
+                self._polish(incumbent.point, incumbent.cost)
+        if self.best.cost == math.inf and control.halt:
+            self.best = last_resort(control, self._task, replace(incumbent, point=padded(self._task, incumbent.point)))
+        if is_promising or self.best.cost < self.minima.best_cost:
+            self.minima.add(self.best.point, self.best.cost)
+        return self.minima.result("interrupted" if control.is_interrupted else status)
 
-        swarm.scatter(size // 2, 1 / 32, guesses=sketch.guesses(), is_careful=attempt >= 2)
+    def _attempt(self, size: int, other_start: Callable[[], Array] | None) -> tuple[Minimum, str | None]:
+        """Also gives the reason, if there is one, why no other attempt is needed.
+
+        Half the members start on 1/32 of each record, which has few minima. That can also mislead, so a quarter start
+        on 1/8 and a quarter on the whole. The problem is easy if a third of them, and at least eight, agree on a good
+        fit. From the third attempt on it is known to be hard, and the records grow more carefully.
+        """
+        task, reduced, attempt = self._task, self._reduced, len(self.minima.costs)
+        dimensions = len(reduced.unknowns)
+        setup = replace(self._population.setup, holds=self.best.setup.holds)
+        if self._population.task is not reduced or not attempt:
+            setup = search_setup(reduced, setup, self._random.random((TRIAL_POINTS, dimensions)))
+        self._population = population = Population(reduced, setup, self._random, self._control, self.minima)
+        size *= max(1, dimensions // 10)
+
+        population.add_members(size // 2, 1 / 32, guesses=reduced.guesses(), is_careful=attempt >= 2)
         # A good model of a long record is often found at the first try, and can be known for it.
-        if could_be_noise(task, swarm.best_cost) and self._leaves_only_noise(estimate := self._polish()):
-            return estimate, _ONLY_NOISE
-        # The start of a record can also mislead, so other members start from more of it.
-        swarm.scatter(size // 4, 1 / 8)
-        swarm.scatter(size // 4, 1)
-        first_cost, first_hits, starts = swarm.best_cost, swarm.hits, len(swarm.costs)
-        is_plain = not attempt and first_hits >= max(starts / 3, 8) and first_cost < _POOR_COST
-        if not advice or first_cost < _HOPELESS_COST:
-            swarm.breed(patience=2 if is_plain else 3)
-        if advice and swarm.best_cost > _POOR_COST:
-            swarm.scatter(1, 1, guesses=advice(self._minima)[None, : len(sketch.unknowns)])
-            swarm.breed(patience=3)
+        if could_be_noise(task, population.best_cost):
+            minimum = self._polish(population.best_point, population.best_cost)
+            if minimum is self.best and is_only_noise(task, minimum):
+                return minimum, _ONLY_NOISE
+        population.add_members(size // 4, 1 / 8)
+        population.add_members(size // 4, 1)
+        first_cost, first_hits, starts = population.best_cost, population.hits, len(population.costs)
+        is_easy = not attempt and first_hits >= max(starts / 3, 8) and first_cost < _POOR_COST
+        if not other_start or first_cost < _HOPELESS_COST:
+            population.evolve(patience=2 if is_easy else 3)
+        if other_start and population.best_cost > _POOR_COST:
+            population.add_members(1, 1, guesses=other_start()[None, :dimensions])
+            population.evolve(patience=3)
 
-        estimate = self._polish()
-        if self._leaves_only_noise(estimate):
-            return estimate, _ONLY_NOISE
-        if sketch is not task and not _are_alike(swarm.best_cost, estimate.cost):
-            self._detail, self._polished = self._detail + 1, []
-            self._sketch = sketch_of(task, self._detail)
-        elif is_plain and swarm.best_cost > 0.99 * first_cost:
-            return (estimate, f"{first_hits} of {starts} independent starts found this minimum, and none a better one")
-        return estimate, None
+        cost = population.best_cost
+        minimum = self._polish(population.best_point, cost)
+        if minimum is self.best and is_only_noise(task, minimum):
+            return minimum, _ONLY_NOISE
+        if reduced is not task and (is_far_above(cost, minimum.cost) or is_far_above(minimum.cost, cost)):
+            # The reduced task either misses what the records show, or adds an error of its own.
+            self._detail += 1
+            self._reduced = reduced_task(task, self._detail)
+            self._polished = []
+        elif is_easy and cost > (1 - AGREEMENT) * first_cost:
+            return minimum, f"{first_hits} of {starts} independent starts found this minimum, and none a better one"
+        return minimum, None
 
-    def _leaves_only_noise(self, estimate: Estimate) -> bool:
-        return estimate is self.best and is_only_noise(self._task, estimate)
-
-    def _polish(self) -> Estimate:
-        swarm = self._swarm
-        if swarm.best_cost == math.inf:
-            return Estimate(self.best.point, math.inf, swarm.setup)
-        for cost, estimate in self._polished:
-            if abs(swarm.best_cost - cost) <= 1e-3 * cost + NEGLIGIBLE_COST:
-                return estimate
-        setup = replace(swarm.setup, holds=self.best.setup.holds)
-        self._control.progress.show("Polishing", best=min(swarm.best_cost, self.best.cost))
-        estimate = settle(self._task, *extended(self._task, swarm.task, swarm.best_point, setup), self._open_holds)
-        self._polished.append((swarm.best_cost, estimate))
-        self.best = estimate if estimate.cost < self.best.cost else self.best
-        return estimate
-
-    def _keep_unfinished_attempt(self) -> None:
-        swarm = self._swarm
-        swarm.points, swarm.costs = swarm.fallback[0][None], np.array([swarm.fallback[1]])
-        if self._control.is_interrupted:
-            point = np.r_[swarm.best_point, self.best.point[len(swarm.best_point) :]]
-            self.best = self.best if self.best.cost < math.inf else Estimate(point, swarm.best_cost, swarm.setup)
-        else:
-            self._polish()
-        self._minima.add_round(self.best.point[None], np.array([self.best.cost]))
+    def _polish(self, point: Array, cost: float) -> Minimum:
+        """A point of the population, on the whole task. If that is cut short it keeps the gain, and raises `Halted`."""
+        population, control = self._population, self._control
+        if cost == math.inf:
+            return Minimum(self.best.point, math.inf, population.setup)
+        for known_cost, minimum in self._polished:
+            if abs(cost - known_cost) <= _TOLERANCE * known_cost + NEGLIGIBLE_COST:
+                return minimum
+        control.progress.show("Polishing", best=min(cost, self.best.cost))
+        task = with_deadline(self._task, control.polish_deadline)
+        start, setup = extended(task, population.task, point, replace(population.setup, holds=self.best.setup.holds))
+        minimum = settle_in_time(control, task, start[None], setup, self._open_holds)
+        self._polished.append((cost, minimum))
+        if minimum.cost < self.best.cost:
+            self.best = minimum
+        if control.is_interrupted or control.is_polish_overdue:
+            raise Halted(control.halt)
+        return minimum
 
 
-def _are_alike(sketch_cost: float, cost: float) -> bool:
-    """If not, the sketch either misses what the records show or adds an error of its own."""
-    return max(sketch_cost, cost) <= 1.5 * min(sketch_cost, cost) + 0.01
+class Population:
+    """One attempt's local minima."""
+
+    def __init__(self, task: Task, setup: Setup, random: np.random.Generator, control: Control, minima: Minima) -> None:
+        """Its work is counted in `minima`."""
+        self.task, self.setup = task, setup
+        self._random, self._control, self._minima = random, control, minima
+        self.points, self.costs = task.point({})[None], np.array([np.inf])
+        self.incumbent = Minimum(self.best_point, np.inf, setup)
+        """The best point so far, should the search be stopped. At first its cost is on a part of the records."""
+        self._has_seen_all = False
+
+    @property
+    def best_point(self) -> Array:
+        return self.points[np.argmin(self.costs)]
+
+    @property
+    def best_cost(self) -> float:
+        return float(self.costs.min())
+
+    @property
+    def hits(self) -> int:
+        """How many members are at the best minimum."""
+        return int(agrees(self.costs, self.best_cost, self._minima.negligible).sum())
+
+    def add_members(self, count: int, share: float, *, guesses: Array | None = None, is_careful: bool = False) -> None:
+        """Adds members that descend from random points, on a `share` of each record and then on more and more.
+
+        This is continuation in the record's length: its start has few minima, and leads into the right one of the
+        whole. With care the record grows more slowly, and the members evolve on the way, for systems that soon lose
+        track. The first part has over twice as many measurements as unknowns.
+
+        An iteration takes an evaluation for each unknown and four trials. No stage may spend over a quarter of the
+        budget that is left, and the parts are skipped unless it covers about ten descents for each member.
+        """
+        dimensions, setup = len(self.task.unknowns), self.setup
+        per_member = (dimensions + 5) * _ITERATIONS
+        # A small budget could be spent before the whole record is reached.
+        is_frugal = self._minima.evaluations_left < 10 * count * per_member
+        count = int(max(min(count, self._minima.evaluations_left // (4 * per_member)), 1))
+        if is_frugal or any(experiment.periodic for experiment in self.task.experiments):
+            share = 1
+        while np.count_nonzero(~np.isnan(self.task.start(share).measured)) < 2 * dimensions + 4 and share < 1:
+            share *= 2
+
+        points = self._draw(self.task.start(share), count)
+        while share < 0.99:  # Two factors of sqrt(2) can round to just under 2.
+            part = self.task.start(share)
+            points, costs = self._descend(part, points, _ITERATIONS_ON_A_PART)
+            if is_careful:
+                points, _ = self._generation(part, points, costs)
+            share *= 2**0.5 if is_careful else 2
+        points, costs = self._descend(
+            self.task, points if guesses is None else np.vstack([guesses, points]), _ITERATIONS
+        )
+        if self.best_cost < np.inf:
+            if self.setup != setup:
+                self.costs = self._costs(self.task, self.setup, self.points)
+            points, costs = np.vstack([self.points, points]), np.r_[self.costs, costs]
+        self.points, self.costs = points, costs
+
+    def evolve(self, patience: int) -> None:
+        """Evolves the members until that many generations have gained under 0.3 %, three times the tolerance."""
+        idle = 0
+        for _ in range(_MOST_GENERATIONS):
+            before = self.best_cost
+            self.points, self.costs = self._generation(self.task, self.points, self.costs)
+            idle = 0 if self.best_cost < 0.997 * before - self._minima.negligible else idle + 1
+            if idle >= (1 if self.hits == len(self.costs) else patience):
+                return
+
+    def _generation(self, task: Task, points: Array, costs: Array) -> tuple[Array, Array]:
+        """DE/pbest/1 without crossover: a member's rival descends from x_pbest + F (x_a - x_b).
+
+        x_pbest is one of the best fifth, and F is drawn anew between 0.2 and 1, to try both near and far basins.
+        """
+        random, size, setup = self._random, len(costs), self.setup
+        order = np.argsort(costs, kind="stable")
+        leaders = points[order[random.integers(max(size // 5, 1), size=size)]]
+        differences = points[random.permutation(size)] - points[random.permutation(size)]
+        trials = np.clip(leaders + random.uniform(0.2, 1, (size, 1)) * differences, 0, 1)
+        # The best goes on down its own basin, which may be long.
+        trials[order[0]] = points[order[0]]
+        trials, trial_costs = self._descend(task, trials, _ITERATIONS)
+        costs = costs if self.setup == setup else self._costs(task, self.setup, points)
+        return np.where((trial_costs < costs)[:, None], trials, points), np.minimum(trial_costs, costs)
+
+    def _draw(self, task: Task, count: int) -> Array:
+        """Each is the best of a few random points."""
+        draws = int(min(_DRAWS_PER_START, max(self._minima.evaluations_left // (4 * max(count, 1)), 1)))
+        points = self._random.random((count, draws, len(task.unknowns)))
+        if draws == 1 or not count:
+            return points[:, 0]
+        costs = self._costs(task, self.setup, points.reshape(count * draws, -1))
+        if self.incumbent.cost == np.inf:
+            self._offer(task, points, costs)
+        return points[np.arange(count), costs.reshape(count, draws).argmin(axis=1)]
+
+    def _descend(self, task: Task, points: Array, iterations: int) -> tuple[Array, Array]:
+        """Halves the integration step, and goes on, while that moves the best cost by over 15 %, which could rank it wrongly."""
+        points, costs = self._descend_once(task, points, iterations)
+        most_substeps = _MOST_SUBSTEPS if task.simulator.feedback is None else _MOST_SUBSTEPS // 8
+        for finer in finer_steps(task.simulator, task.experiments, self.setup):
+            best = np.argmin(costs)
+            # The step is not to blame for a fit that is worse than the mean, and no search affords a very short one.
+            is_short = task.simulator.substeps(task.experiments[0], finer) > most_substeps
+            if costs[best] > 100 or is_short or self._minima.evaluations_left < 1:
+                break
+            if abs(self._costs(task, finer, points[best][None])[0] - costs[best]) <= 0.15 * costs[best] + _SLIGHT_COST:
+                break
+            self.setup = finer
+            points, costs = self._descend_once(task, points, iterations)
+        return points, costs
+
+    def _descend_once(self, task: Task, starts: Array, iterations: int) -> tuple[Array, Array]:
+        """One step of the checkpoint. One that is cut short is left out of it, and is done again on resuming."""
+        control = self._control
+        affordable = (self._minima.evaluations_left / len(starts) - 1) / (len(task.unknowns) + 4)
+        if affordable < 0 or (affordable < 1 and self.best_cost < np.inf):
+            raise Halted("evaluations")
+        iterations = int(min(iterations, affordable))
+
+        def take(ends: Array, costs: Array, evaluations: int) -> tuple[Array, Array]:
+            self._count(costs, int(evaluations))
+            self._offer(task, ends, costs)
+            return ends.reshape(starts.shape), costs
+
+        step, stored = control.next_step()
+        with until(control.cutoff):
+            problem = task.problem(self.setup)
+            reached = stored or problem.descend(starts, quick_derivatives(task), iterations, _TOLERANCE, on_stop=take)
+        points, costs = take(*reached)
+        control.keep(step, lambda: reached)
+        control.progress.show(f"Attempt {len(self._minima.costs) + 1}", best=min(self.best_cost, costs.min()))
+        if not stored:
+            control.note_progress()
+            control.check()
+        return points, costs
+
+    def _offer(self, task: Task, points: Array, costs: Array) -> None:
+        """Costs on different parts cannot be compared, so the latest is kept until the whole has been seen."""
+        cost = float(costs.min())
+        if cost < np.inf and (not self._has_seen_all or (task is self.task and cost < self.incumbent.cost)):
+            self.incumbent = Minimum(points.reshape(len(costs), -1)[np.argmin(costs)], cost, self.setup)
+            self._has_seen_all = task is self.task
+
+    def _costs(self, task: Task, setup: Setup, points: Array) -> Array:
+        costs = task.problem(setup).costs(points)
+        self._count(costs, len(costs))
+        return costs
+
+    def _count(self, costs: Array, evaluations: int) -> None:
+        self._minima.evaluations += evaluations
+        self._minima.failures += int(np.isinf(costs).sum())

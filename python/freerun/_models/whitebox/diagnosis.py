@@ -6,7 +6,7 @@ from ..._base.arrays import Array
 from ..._engine.graph import is_users
 from ..._engine.simulator import Setup
 from ..._engine.task import Task
-from ..._estimation.covariance import Spread, Stretch, directions_of, samples_to_keep, sandwich_covariance
+from ..._estimation.covariance import Covariance, Stretch, directions_of, samples_to_keep, sandwich_covariance
 from ..._estimation.uncertainty import Uncertainty
 from .polish import exact_derivatives, trusted_derivatives
 
@@ -18,7 +18,7 @@ _ROUGH_STRENGTH, _WIDEST = 1e-3, 0.03
 
 def covariance_at(
     task: Task, point: Array, setup: Setup, secants: tuple[str, float] | None = None, held: Array | None = None
-) -> Spread:
+) -> Covariance:
     """In the coordinates of the unit box. `secants` are for a switch, and each row of `held` is a direction to hold."""
     count, outputs, problem = len(task.unknowns), len(task.variances), task.problem(setup)
     kept = samples_to_keep(len(task.params + task.local), outputs, len(task.experiments))

@@ -18,16 +18,15 @@ from ..._estimation.robust import huber_thresholds, medians, wild_samples
 from ..._estimation.score import score_of
 from ..._search import Control, Result
 from ..._search.evolution import MOST_DIMENSIONS
-from . import chaos, diagnosis
-from .default_runs import search_by_default
-from .named_search import search_with
-from .polish import Estimate
+from . import diagnosis
+from .polish import Minimum
+from .search import MOST_FILTERED_STATES, search_by_default, search_with
 
 
 class Outcome(NamedTuple):
     task: Task
     """The one that was solved, which for the one-step criterion has the filter's gain among its unknowns."""
-    estimate: Estimate
+    estimate: Minimum
     result: Result
 
 
@@ -43,14 +42,14 @@ def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -
     if method := control.options.method:
         outcome = Outcome(task, *search_with(method, task, setup, open_holds, control, polish))
     else:
-        may_filter = criterion == "auto" and 0 < len(task.simulator.graph.states) <= chaos.MOST_STATES
+        may_filter = criterion == "auto" and 0 < len(task.simulator.graph.states) <= MOST_FILTERED_STATES
         outcome = Outcome(*search_by_default(task, setup, open_holds, control, may_filter))
     solved = outcome.task
     result = outcome.result.mapped(lambda points: kalman.without_gain(solved.unknowns_at(points), solved))
     return outcome._replace(result=result), None if control.is_interrupted else _report(*outcome, loss)
 
 
-def _report(task: Task, estimate: Estimate, result: Result, loss: str) -> Report:
+def _report(task: Task, estimate: Minimum, result: Result, loss: str) -> Report:
     if math.isinf(estimate.cost) or not estimate.checked or not np.isfinite(estimate.checked.outputs).all():
         raise _all_diverged(task, estimate)
     outputs, doubt, names = estimate.checked.outputs, estimate.checked.doubt, task.simulator.graph.output_names
@@ -103,7 +102,7 @@ def check_there_is_something_to_learn(task: Task) -> None:
         )
 
 
-def _all_diverged(task: Task, estimate: Estimate) -> FreerunError:
+def _all_diverged(task: Task, estimate: Minimum) -> FreerunError:
     values = task.values(estimate.point)[0]
     ends = [
         run.diverged_at for run in task.runs(estimate.point, estimate.accurate_setup) if run.diverged_at is not None

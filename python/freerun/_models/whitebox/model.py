@@ -122,7 +122,7 @@ class WhiteBox(Model):
                 Under either limit the best so far is then polished, in about half as long again.
             checkpoint: A file to keep the search's progress in. The same call later resumes from it.
             executor: A `concurrent.futures.Executor` to hand each run to, for the same result. It cannot be
-                combined with `time_limit` or `checkpoint`.
+                combined with `checkpoint`.
             threads: How many to use. Left out, every core, and one for each run under an executor.
             progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
 

@@ -11,9 +11,10 @@ from ..._engine.task import Task
 from .diagnosis import covariance_at
 from .polish import descend
 
-# The walk ends beyond a 99.9 % interval. Its steps aim to raise the deviance's root by this much.
 _FAR_ENOUGH, _RISE = 11.0, 0.4
+"""The walk ends beyond a 99.9 % interval, at chi-squared 10.8. Its steps aim to raise the deviance's root by 0.4."""
 _MOST_STEPS, _LONGEST_STEP = 60, 0.05
+"""A flat profile crosses the range in twenty steps, and the rest are for where it is steep."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,34 +27,39 @@ class Profile:
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """An end is infinite where the data set no limit within the range."""
-        reach, roots, ends = deviations(level), np.sqrt(np.maximum(self.deviance, 0)), []
+        reach, roots = deviations(level), np.sqrt(np.maximum(self.deviance, 0))
+        ends = [-np.inf, np.inf]
         inside = np.flatnonzero(roots <= reach)
-        for side, last in ((-1, inside[0]), (1, inside[-1])):
-            pair = [last, last + side]
-            ends.append(
-                float(np.interp(reach, roots[pair], self.values[pair])) if 0 <= pair[1] < len(roots) else side * np.inf
-            )
+        for end, pair in enumerate([[inside[0], inside[0] - 1], [inside[-1], inside[-1] + 1]]):
+            if 0 <= pair[1] < len(roots):
+                ends[end] = float(np.interp(reach, roots[pair], self.values[pair]))
         return ends[0], ends[1]
 
 
 def profile(task: Task, point: Array, setup: Setup, name: str) -> Profile:
-    """`point` is the task's minimum, and `name` is one of its shared unknowns or of its only record's."""
-    axis, spread = task.unknowns.index(name), covariance_at(task, point, setup)
+    """`point` is the task's minimum, and `name` is one of its shared unknowns or of its only record's.
+
+    Each refit starts from the last and from its linear extrapolation. A step may halve or quadruple from the last.
+    """
+    axis = task.unknowns.index(name)
+    fitted = covariance_at(task, point, setup)
     # For white noise this is its variance. For coloured, it makes the curvature that of the standard error.
-    variances, textbook = np.diag(spread.covariance), np.diag(spread.inverse)
+    variances, textbook = np.diag(fitted.covariance), np.diag(fitted.inverse)
     ratios = np.divide(variances, textbook, out=np.zeros(len(point)), where=textbook > 0)
-    scale, least = max(ratios[axis] or ratios.max(), 1e-300), float(task.problem(setup).costs(point[None])[0])
+    scale = max(ratios[axis] or ratios.max(), 1e-300)
+    least = float(task.problem(setup).costs(point[None])[0])
     found = [(task.values(point)[0][name], 0.0)]
-    for side in (-1, 1):
+    for side, bound in ((-1, 0), (1, 1)):
         here, before, root = point.copy(), point.copy(), 0.0
         step = float(np.clip(_RISE * variances[axis] ** 0.5, 1e-12, _LONGEST_STEP))
         for _ in range(_MOST_STEPS):
-            if root**2 > _FAR_ENOUGH or here[axis] == (side > 0):
+            if root**2 > _FAR_ENOUGH or here[axis] == bound:
                 break
             moved = here.copy()
             moved[axis] = np.clip(here[axis] + side * step, 0, 1)
             onward = here + (here - before) * step / (abs(here[axis] - before[axis]) or 1)
-            value, before = task.values(moved)[0][name], here
+            value = task.values(moved)[0][name]
+            before = here
             if len(point) > 1:
                 starts = np.delete([here, onward.clip(0, 1)], axis, axis=1)
                 best = descend(task.on(task.experiments, {name: value}), starts, setup)
@@ -61,7 +67,7 @@ def profile(task: Task, point: Array, setup: Setup, name: str) -> Profile:
             else:
                 here, cost = moved, float(task.problem(setup).costs(moved[None])[0])
             found.append((value, min((cost - least) / scale, 1e300)))
-            rise, root = max(found[-1][1], 0) ** 0.5 - root, max(found[-1][1], 0) ** 0.5
-            step = min(step * float(np.clip(_RISE / max(rise, 1e-9), 0.5, 4)), _LONGEST_STEP)
+            last_root, root = root, max(found[-1][1], 0) ** 0.5
+            step = min(step * float(np.clip(_RISE / max(root - last_root, 1e-9), 0.5, 4)), _LONGEST_STEP)
     values, deviance = np.array(sorted(found)).T
     return Profile(name, values, deviance - deviance.min())

@@ -45,7 +45,7 @@ impl Step {
                 let error = (step.outputs[output] - v.inputs[output]) * v.inputs[library.weight_place(output)];
                 cost + error * error
             }));
-            let jacobian = recurrence.state_slopes(inner, past_outputs);
+            let jacobian = recurrence.state_jacobian(inner, past_outputs);
             for (output, row) in jacobian[shape.states..][..library.outputs].iter().enumerate() {
                 // The latest comes last, so that the next sample waits on as little as it can.
                 for (slope, &state) in row.iter().zip(&states).rev() {

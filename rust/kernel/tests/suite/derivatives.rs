@@ -24,7 +24,7 @@ fn check(recurrence: &Recurrence, point: &[f64], direction: &[f64], steps: usize
 }
 
 #[test]
-fn every_operation_has_the_right_slope() {
+fn every_operation_has_the_right_derivative() {
     let mut rng = seeded(1);
     for op in Op::iter().flat_map(|op| [op; 20]) {
         let mut draw = || {
@@ -47,7 +47,7 @@ fn tangents_are_carried_through_time() {
 }
 
 #[test]
-fn slopes_stay_finite_at_rest_and_behind_a_guard() {
+fn derivatives_stay_finite_at_rest_and_behind_a_guard() {
     let guarded = Recurrence::new(Shape { parameters: 2, states: 0, inputs: 0 }, |v| {
         let (x, n) = (v.parameters[0], v.parameters[1]);
         let root = v.graph.number(0.0).with(Op::Less, x).select(x.then(Op::Sqrt), 0.0);

@@ -170,7 +170,7 @@ fn a_power_whose_base_has_a_logarithm_of_minus_one_compiles() {
 }
 
 #[test]
-fn the_sign_of_a_nan_reaches_no_slope() {
+fn the_sign_of_a_nan_reaches_no_derivative() {
     for backend in Backend::available() {
         let rows = [f64::NAN, -f64::NAN, -2.0, 2.0].map(|x| vec![x, 3.0]);
         let results = run(&applying(Op::Abs).with_tangents(), backend, &rows, &[], 1);

@@ -29,7 +29,7 @@ pub(crate) trait Optimizer {
     /// Appends the next points to evaluate, all within the bounds.
     fn ask(&mut self, points: &mut Vec<f64>, context: &mut Context);
 
-    /// Hears the costs of the points last asked for, and says whether that completes a generation.
+    /// Takes the costs of the points last asked for, and says whether that completes a generation.
     fn tell(&mut self, trials: &Population, context: &mut Context) -> bool;
 
     fn population(&self) -> &Population;
