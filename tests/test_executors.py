@@ -266,6 +266,21 @@ def test_a_run_that_is_interrupted_on_its_worker_is_not_taken_for_whole(threads)
         fr.minimize(cost, BOX, executor=threads)
 
 
+@pytest.mark.parametrize("method", [None, SHORT])
+def test_a_time_limit_that_is_not_reached_changes_nothing(method, processes):
+    options = {"seed": 0, "runs": 2, "method": method}
+    assert fitted(LAG.fit(DATA, executor=processes, time_limit=1e4, **options)) == fitted(LAG.fit(DATA, **options))
+
+
+def test_a_time_limit_stops_the_workers_and_skips_the_runs_that_wait():
+    options = {"seed": 0, "runs": 5, "method": JADE(generations=10**8), "time_limit": 0.2}
+    with ThreadPoolExecutor(1) as pool:
+        model = LAG.fit(DATA, executor=pool, **options)
+        result = fr.minimize(rastrigin, BOX, executor=pool, **options)
+    assert [run.status for run in model.search.runs] == [run.status for run in result.runs] == ["time"]
+    assert model.score(DATA).nmse < 5
+
+
 def mistaken(x):
     return x.no_such_thing
 
@@ -292,7 +307,6 @@ def closed():
     [
         (lambda pool: fr.minimize(rastrigin, BOX, executor=pool, checkpoint="unused"), "checkpoint cannot be combined"),
         (lambda pool: LAG.fit(DATA, executor=pool, checkpoint="unused"), "checkpoint cannot be combined"),
-        (lambda pool: LAG.fit(DATA, executor=pool, time_limit=5), "Use max_evaluations"),
         (lambda pool: WIENER.fit(DATA, executor=pool), "named method"),
         (lambda pool: study(executor=pool, nonlinear_options={"executor": pool}), "executor in nonlinear_options"),
         (lambda pool: fr.minimize(lambda x: np.nan, BOX, method=SHORT, executor=pool), "NaN or infinity"),

@@ -1,12 +1,21 @@
 """The search as `fit` uses it."""
 
+import math
+import os
 import pickle
+import signal
+import sys
+import threading
+import time
 
 import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
 import freerun as fr
+from freerun._engine.simulator import Setup
+from freerun._engine.task import Task
+from freerun._search.control import Halted, until
 from freerun.catalog import tanks_model_1, tanks_model_2
 from freerun.optimizers import JADE
 
@@ -106,6 +115,87 @@ def test_ctrl_c_in_the_default_search_keeps_its_best(stops_at, monkeypatch):
         lag().fit(DATA, seed=0)
     assert stop.value.best.search.status == "interrupted"
     assert stop.value.best.score(DATA).nmse < (1e4 if stops_at < 8 else 3)
+
+
+def chain(states, rate=1.0, **options):
+    """Nonlinear diffusion, with two unknowns for each state, and a record of it. A high rate makes it stiff."""
+
+    def equations(x, u, p):
+        levels = [u.u, *(getattr(x, f"x{i}") for i in range(states)), 0]
+        return [
+            getattr(p, f"a{i}") * (levels[i] - 2 * levels[i + 1] + levels[i + 2])
+            - getattr(p, f"b{i}") * np.tanh(levels[i + 1])
+            for i in range(states)
+        ]
+
+    ranges = {f"{name}{i}": (top / 10, top) for name, top in (("a", rate), ("b", 0.1)) for i in range(states)}
+    model = fr.ODE(equations, {f"x{i}": 0.0 for i in range(states)}, ranges, ["u"], outputs=["x1"], **options)
+    inputs = fr.Data(steps(2000), dt=0.1, hold="zoh")
+    y = model.with_params(**{name: top / 2 for name, (_, top) in ranges.items()}).simulate(inputs)
+    return model, fr.Data(inputs.u, y + np.random.default_rng(0).normal(0, 0.01, 2000), dt=0.1, hold="zoh")
+
+
+def problem_of(model, data):
+    experiments, _ = model._training_experiments([data], model._input_ports, model._output_ports)
+    return Task(model._simulator, experiments, np.ones(1), threads=1).problem(Setup(("zoh",)))
+
+
+def test_a_descent_with_no_time_returns_its_starts_and_their_costs():
+    problem, starts = problem_of(lag(), DATA), np.array([[0.2, 0.3], [0.9, 0.5]])
+    ends, costs, evaluations = problem.descend(starts, ("tangents", 0.0), 100, 1e-9, seconds=0)
+    assert (ends.tolist(), costs.tolist(), evaluations) == (starts.ravel().tolist(), problem.costs(starts).tolist(), 2)
+
+
+def test_a_deadline_stops_runs_only_within_its_block():
+    problem, points = problem_of(lag(), DATA), np.full((1, 2), 0.5)
+    with until(time.monotonic()):
+        with until(math.inf):
+            expected = problem.costs(points)
+        with pytest.raises(Halted, match="time"):
+            problem.costs(points)
+    assert problem.costs(points) == expected
+
+
+@pytest.mark.parametrize("method", [None, JADE()])
+def test_ctrl_c_before_the_first_descent_still_gives_a_model(method, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    for module in ("search", "default_search"):
+        monkeypatch.setattr(f"freerun._models.whitebox.{module}.search_setup", interrupt)
+    with pytest.raises(fr.Interrupted) as stop:
+        lag().fit(DATA, seed=0, method=method)
+    best = stop.value.best
+    assert best.search.status == "interrupted"
+    assert (best.search.x.tolist(), best.search.cost < np.inf) == (list(best.params.values()), True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX signal")
+@pytest.mark.parametrize("rate", [1, 1000])
+def test_ctrl_c_within_a_large_models_first_descent_gives_a_model(rate):
+    model, data = chain(100, rate)
+    threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(fr.Interrupted) as stop:
+        model.fit(data, seed=0, threads=1)
+    assert stop.value.best.score(data, warmup=0).nmse < 100
+
+
+@pytest.mark.parametrize("method", [None, JADE(5000)])
+def test_a_time_limit_ends_a_large_models_first_step(method):
+    model, data = chain(100)
+    fitted = model.fit(data, seed=0, threads=1, method=method, time_limit=0.01)
+    # Either search's first step takes more than 5,000 evaluations.
+    assert (fitted.report.status, fitted.report.evaluations < 5000) == ("time", True)
+    assert fitted.score(data, warmup=0).nmse < 100
+
+
+@pytest.mark.parametrize("method", [None, JADE()])
+def test_a_fit_with_no_time_to_check_its_step_says_so(method, monkeypatch):
+    monkeypatch.setattr("freerun._search.control._LEAST_SECONDS", 0)
+    fitted = lag().fit(DATA, seed=0, method=method, time_limit=1e-9)
+    assert fitted.report.status == "time"
+    assert "no time was left to check the integration step" in fitted.report.search
+    assert np.isfinite(fitted.simulate(DATA)).all()
 
 
 def test_default_runs_are_independent_and_compared():

@@ -30,7 +30,7 @@ _MOST_RUNS = 100_000
 """More is surely a slip, such as a count of evaluations given as `runs`."""
 _SECONDS_BETWEEN_WRITES = 5.0
 """Little work to lose, and long beside the time that a write takes."""
-LEAST_SECONDS = 0.25
+_LEAST_SECONDS = 0.25
 """What a search, and then its polish, get under any time limit. It lets a small model finish a step of each."""
 _DEADLINE = ContextVar("deadline", default=math.inf)
 
@@ -160,7 +160,7 @@ class Control:
         self.is_interrupted = False
         self._halted: str | None = None
         self._deadline = time.monotonic() - elapsed + (options.time_limit or math.inf)
-        self.cutoff = max(self._deadline, time.monotonic() + LEAST_SECONDS)
+        self.cutoff = max(self._deadline, time.monotonic() + _LEAST_SECONDS)
         self._steps = 0
         self.checkpoint = None
         if options.checkpoint is not None:
@@ -209,11 +209,11 @@ class Control:
     @property
     def polish_deadline(self) -> float:
         """The overrun is half the limit, of which the polish may take two thirds."""
-        return self.cutoff + max((self.options.time_limit or 0) / 3, LEAST_SECONDS)
+        return self.cutoff + max((self.options.time_limit or 0) / 3, _LEAST_SECONDS)
 
     @property
     def final_deadline(self) -> float:
-        return self.polish_deadline + max((self.options.time_limit or 0) / 6, LEAST_SECONDS)
+        return self.polish_deadline + max((self.options.time_limit or 0) / 6, _LEAST_SECONDS)
 
     @property
     def is_polish_overdue(self) -> bool:

@@ -84,9 +84,7 @@ def _driven(search: _core.Search, objective: Objective, method: Optimizer, contr
         return (np.frombuffer(search.to_bytes(), np.uint8),)
 
     try:
-        while not control.is_interrupted:
-            if not search.advance(objective.cost, min(_SECONDS_IN_SLICE, control.seconds_left)) or control.halt:
-                break
+        while search.advance(objective.cost, min(_SECONDS_IN_SLICE, control.seconds_left)) and not control.halt:
             control.progress.show(type(method).__name__, *search.progress)
             control.keep(step, state, is_final=False)
     except KeyboardInterrupt:

@@ -40,7 +40,8 @@ impl Evaluator<'_> {
         points: &[f64],
         work: impl Fn(Range<usize>, &[f64]) -> Result<Vec<f64>, Stopped> + Sync,
     ) -> Result<Vec<f64>, Stopped> {
-        let (problem, kernel) = (self.problem, self.problem.system.kernel(Purpose::Cost));
+        let problem = self.problem;
+        let (_, kernel) = problem.system.kernel_or_stop(false, Purpose::Cost, self.cancel)?;
         let count = points.len() / problem.dimensions();
         let least = (LEAST_WORK_IN_TASK / problem.steps()).max(1);
         let per_thread = count.div_ceil(threads());
@@ -122,9 +123,8 @@ impl Evaluator<'_> {
         ceilings: &[f64],
         (totals, tails): (&mut [f64], &mut [f64]),
     ) -> Result<(), Stopped> {
-        self.cancel.check()?;
         let (system, cost_so_far) = (&*self.problem.system, part.sources.len());
-        let kernel = if is_rescue { system.stiff_twin() } else { system }.kernel(Purpose::Cost);
+        let (_, kernel) = self.problem.system.kernel_or_stop(is_rescue, Purpose::Cost, self.cancel)?;
         let mut batch = kernel.batch(members.len());
         for (lane, &member) in members.iter().enumerate() {
             (0..part.sources.len()).for_each(|index| batch.set(lane, index, value(member, index)));

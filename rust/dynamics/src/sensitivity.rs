@@ -8,7 +8,7 @@ use crate::parallel::{in_parallel, threads};
 use crate::problem::{Part, Source};
 use crate::schedule::Block;
 use crate::stiffness::Watch;
-use crate::system::{Purpose, System};
+use crate::system::Purpose;
 
 /// Every lane keeps its residuals for a whole block, so more would push them out of the cache.
 const MOST_LANES_IN_TASK: usize = 64;
@@ -109,7 +109,7 @@ impl Evaluator<'_> {
                 continue;
             }
             let chosen: Vec<_> = places.iter().map(|&place| points[place]).collect();
-            let found = self.probe_with(if stiff_turn { system.stiff_twin() } else { system }, part, &chosen, kept)?;
+            let found = self.probe_with(stiff_turn, part, &chosen, kept)?;
             for (place, probe) in places.into_iter().zip(found) {
                 is_stiff[place] |= system.has_stiff_twin() && probe.is_unstable();
                 probes[place] = Some(probe);
@@ -118,10 +118,10 @@ impl Evaluator<'_> {
         Ok(probes.into_iter().flatten().collect())
     }
 
-    fn probe_with(&self, system: &System, part: &Part, points: &[&[f64]], kept: usize) -> Result<Vec<Probe>, Stopped> {
-        self.cancel.check()?;
+    fn probe_with(&self, is_stiff: bool, part: &Part, points: &[&[f64]], kept: usize) -> Result<Vec<Probe>, Stopped> {
         let is_exact = self.differentiation == Differentiation::Tangents;
-        let kernel = system.kernel(if is_exact { Purpose::ResidualTangents } else { Purpose::Residuals });
+        let purpose = if is_exact { Purpose::ResidualTangents } else { Purpose::Residuals };
+        let (system, kernel) = self.problem.system.kernel_or_stop(is_stiff, purpose, self.cancel)?;
         let lanes = self.lanes_per_point(part);
         let mut batch = kernel.batch(points.len() * lanes);
         let mut probes: Vec<_> = (points.iter().enumerate())

@@ -1,9 +1,13 @@
 //! A model's step, with the kernels made from it.
 
-use std::sync::OnceLock;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use freerun_kernel::{Backend, Batch, Kernel, Recurrence, Step};
+use freerun_search::Stopped;
 
+use crate::cancel::Cancel;
 use crate::equations::Equations;
 use crate::feedback::Feedback;
 use crate::loss::Loss;
@@ -26,6 +30,11 @@ pub(crate) enum Purpose {
 /// The stiff step factorises a matrix with a row for each state, which grows too large to compile.
 const MOST_STIFF_STATES: usize = 100;
 
+/// A step of fewer operations compiles within about a fifth of a second, even with its tangents.
+const QUICK_TO_COMPILE: usize = 20_000;
+/// How often a wait for the compiler checks whether to stop: too often for a person to notice.
+const POLLING_INTERVAL: Duration = Duration::from_millis(20);
+
 pub struct System {
     pub equations: Equations,
     pub scheme: Scheme,
@@ -35,13 +44,25 @@ pub struct System {
     step: Recurrence,
     kernels: [OnceLock<Kernel>; 5],
     stiff: OnceLock<Box<System>>,
+    /// For this step and then the stiff one: which kernels `kernel_or_stop` has seen through to machine code.
+    compiled: [[OnceLock<()>; 5]; 2],
 }
 
 impl System {
     pub fn new(equations: Equations, scheme: Scheme, loss: Loss, feedback: Option<Feedback>, backend: Backend) -> Self {
         let step = scheme.step(&equations);
         let step = feedback.as_ref().map(|feedback| feedback.steer(&step, &equations)).unwrap_or(step);
-        Self { step, equations, scheme, loss, feedback, backend, kernels: Default::default(), stiff: OnceLock::new() }
+        Self {
+            step,
+            equations,
+            scheme,
+            loss,
+            feedback,
+            backend,
+            kernels: Default::default(),
+            stiff: OnceLock::new(),
+            compiled: Default::default(),
+        }
     }
 
     pub(crate) fn has_stiff_twin(&self) -> bool {
@@ -82,6 +103,39 @@ impl System {
             };
             Kernel::new(&recurrence, self.backend)
         })
+    }
+
+    /// This system or its stiff twin, and that one's kernel.
+    ///
+    /// A large one takes seconds to compile, so that is done on a thread of its own. If the work is stopped, that
+    /// thread goes on alone, and the kernel is there for the next call.
+    pub(crate) fn kernel_or_stop(
+        self: &Arc<Self>,
+        is_stiff: bool,
+        purpose: Purpose,
+        cancel: &Cancel,
+    ) -> Result<(&System, &Kernel), Stopped> {
+        cancel.check()?;
+        let compiled = &self.compiled[usize::from(is_stiff)][purpose as usize];
+        if self.operations() >= QUICK_TO_COMPILE && compiled.get().is_none() {
+            let (sender, receiver) = channel::<()>();
+            let shared = self.clone();
+            // Dropping the sender ends the wait, also if the thread panics or cannot start. What is left is then done here.
+            drop(std::thread::Builder::new().spawn(move || {
+                shared.or_twin(is_stiff).kernel(purpose).finish_compiling();
+                drop(sender);
+            }));
+            while receiver.recv_timeout(POLLING_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                cancel.check()?;
+            }
+            compiled.get_or_init(|| ());
+        }
+        let system = self.or_twin(is_stiff);
+        Ok((system, system.kernel(purpose)))
+    }
+
+    fn or_twin(&self, is_stiff: bool) -> &System {
+        if is_stiff { self.stiff_twin() } else { self }
     }
 
     /// A parameter as it is, or an initial state brought within its limits.

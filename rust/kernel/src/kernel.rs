@@ -28,6 +28,9 @@ pub(crate) trait Engine: Send + Sync {
     fn vectors_in_flight(&self) -> usize;
 
     fn run(&self, group: Group);
+
+    /// Does whatever compiling `run` would otherwise do on first use.
+    fn finish_compiling(&self) {}
 }
 
 pub struct Kernel {
@@ -52,6 +55,11 @@ impl Kernel {
             return Self { shape, outputs, width: backend.width(), engine };
         }
         Self { shape, outputs, width: Backend::Interpreter.width(), engine: Box::new(Interpreter::new(&program)) }
+    }
+
+    /// Machine code is otherwise made when a batch first needs it.
+    pub fn finish_compiling(&self) {
+        self.engine.finish_compiling();
     }
 
     pub fn shape(&self) -> Shape {

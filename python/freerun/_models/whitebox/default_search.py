@@ -27,7 +27,7 @@ TRIAL_POINTS = 32
 _POPULATION_SIZES = [24, 24, 24, 32, 32, 48, 48, 64, 64, 96]
 """Of each attempt, for every ten unknowns. Most fits end within three, and one that does not needs a wider search."""
 _POOR_COST, _HOPELESS_COST = 10.0, 50.0
-"""A right model seldom leaves a tenth of the variance, and a population that leaves half is not following the record."""
+"""A right model seldom leaves a tenth of the variance, and one that leaves half is not following the record."""
 _DRAWS_PER_START = 16
 """They cost about as much as one iteration of the descent that follows."""
 _ITERATIONS, _ITERATIONS_ON_A_PART, _TOLERANCE = 10, 6, 1e-3
@@ -253,7 +253,7 @@ class Population:
         return points[np.arange(count), costs.reshape(count, draws).argmin(axis=1)]
 
     def _descend(self, task: Task, points: Array, iterations: int) -> tuple[Array, Array]:
-        """Halves the integration step, and goes on, while that moves the best cost by over 15 %, which could rank it wrongly."""
+        """Halves the step and goes on, while that moves the best cost by over 15 %, which could misrank basins."""
         points, costs = self._descend_once(task, points, iterations)
         most_substeps = _MOST_SUBSTEPS if task.simulator.feedback is None else _MOST_SUBSTEPS // 8
         for finer in finer_steps(task.simulator, task.experiments, self.setup):

@@ -17,13 +17,15 @@ from ..._engine.simulator import Setup
 from ..._engine.stepping import Checked, check, finer_steps, joined, root_mean_square, simulation_allowance
 from ..._engine.task import Task
 from ..._estimation.robust import huber_thresholds
-from ..._search.control import LEAST_SECONDS, Control, Halted, until
+from ..._search.control import Control, Halted, until
 
 _SECANTS = [("central", width) for width in (1e-2, 3e-3, 1e-3, 1e-4, 1e-5)]
 """Tangents miss how a parameter moves the moment of a switch. Differences see it if they are wide enough to move it
 past a step, and the right width is not known beforehand."""
 _ITERATIONS, _MOST_CORRECTIONS = 100, 12
-"""Guards against endless work. A descent usually ends within ten iterations, and twelve halvings pass the finest step."""
+"""Guards against endless work. A descent seldom takes twenty iterations, and twelve halvings pass the finest step."""
+_LAST_SECONDS = 0.75
+"""For finding any point with a cost, so that Ctrl-C still ends a fit within a second."""
 _HUBER_ROUNDS = 3
 """The threshold follows the residuals' median, which hardly moves after two refits."""
 _CHEAP_STEPS = 30_000
@@ -139,8 +141,8 @@ def last_resort(control: Control, task: Task, incumbent: Minimum) -> Minimum:
         return incumbent
     points = np.vstack([incumbent.point, control.random(0).random((7, len(task.unknowns)))])
     part = task.start(256 / max(map(len, task.experiments))) if control.is_interrupted else task
-    end = time.monotonic() + LEAST_SECONDS
-    with control.stoppable():
+    end = time.monotonic() + _LAST_SECONDS
+    with control.stoppable(), until(end if control.is_interrupted else math.inf):
         for setup in [incumbent.setup, *finer_steps(task.simulator, task.experiments, incumbent.setup)]:
             costs = part.problem(setup).costs(points)
             if costs.min() < math.inf:

@@ -141,13 +141,13 @@ def _decimated(experiment: Experiment, stride: int) -> Experiment:
 
 
 def _is_smooth(signal: Array, stride: int) -> bool:
-    """A smooth signal's roughness grows as stride^4, and a jumping one's as stride. 0.4 of stride^4 parts them at 2."""
+    """Roughness grows as stride^4 if smooth, and as stride across jumps. 0.4 parts them even at a stride of 2."""
     coarse, fine = (float(_roughness(signal[:, None], step)[0]) for step in (stride, 1))
     return 0.4 * stride**4 * fine < coarse < _NOISE_LIKE
 
 
 def _start_of(experiment: Experiment, samples: int) -> Experiment:
-    """At least `samples`, and more until each output has covered 0.3 of its range. Saving under a third is not worth a cut."""
+    """At least `samples`, and more until each output has covered 0.3 of its range. A cut must save a third."""
     while 1.5 * samples < len(experiment) and not experiment.periodic:
         assert experiment.measured is not None
         if not (_span(experiment.measured[:samples]) < 0.3 * _span(experiment.measured)).any():

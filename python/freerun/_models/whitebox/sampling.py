@@ -57,7 +57,7 @@ class Sample(NamedTuple):
 
 
 class Likelihood:
-    """A task's likelihood under autoregressive noise, and that noise's posterior. The Rust module says what is assumed."""
+    """The likelihood under autoregressive noise, and that noise's posterior. See likelihood.rs for the priors."""
 
     def __init__(self, task: Task, point: Array, setup: Setup, known: Mapping[str, float], lags: int | None) -> None:
         """`known` has the standard deviations that are given. The residuals at `point` set the highest order."""
@@ -163,7 +163,7 @@ def _prior_moments(task: Task) -> tuple[Array, Array, Array]:
 
 
 def _around(task: Task, point: Array, setup: Setup, least_variance: float) -> Mode:
-    """Laplace's approximation, with the prior as a Gaussian too. A ridge at rounding level keeps it positive definite."""
+    """Laplace's approximation, with the prior as a Gaussian too. A tiny ridge keeps it positive definite."""
     fitted = covariance_at(task, point, setup)
     centres, stds, _ = _prior_moments(task)
     null = np.linalg.qr(fitted.null / stds[:, None])[0]

@@ -17,6 +17,7 @@ from ..._engine.task import Task
 from ..._search import Control, Halted, Result, each_run
 from ..._search.control import until
 from ..._search.evolution import reported
+from ..._search.result import Minima
 from ...optimizers import Optimizer
 from .default_search import TRIAL_POINTS, DefaultSearch
 from .polish import Minimum, checked_in_time, last_resort, settle_in_time
@@ -41,7 +42,7 @@ class _Unstable(Exception):
 def search_by_default(
     task: Task, setup: Setup, open_holds: list[int], control: Control, may_filter: bool
 ) -> tuple[Task, Minimum, Result]:
-    """Gives the task that was solved, with its best run. The first decides whether a free run can follow the records."""
+    """Gives the task that was solved, with its best run. The first run decides which task that is."""
     one_run = partial(_run, setup, open_holds, may_filter)
     # An executor starts every run at once. In the rare case that the first changes the task, the rest start again.
     with closing(each_run(one_run, portable(task), range(control.options.runs), control)) as found:
@@ -107,7 +108,10 @@ def search_with(
 
     def search(setup: Setup) -> tuple[Minimum, Result]:
         objective = portable_objective(task, setup, np.zeros(dimensions), np.ones(dimensions), task.guesses())
-        result = reported(objective, method, control)
+        if control.is_interrupted:
+            result = Minima(task.point({}), control).result("interrupted")
+        else:
+            result = reported(objective, method, control)
         if result.cost < math.inf or not control.halt:
             return Minimum(result.x, result.cost, setup), result
         found = last_resort(control, task, Minimum(task.point({}), math.inf, setup))

@@ -91,4 +91,10 @@ impl Engine for Jit {
     fn run(&self, group: Group) {
         self.variants[group.vectors - 1].get_or_init(|| self.compile(group.vectors)).call(group);
     }
+
+    fn finish_compiling(&self) {
+        for (index, variant) in self.variants.iter().enumerate() {
+            variant.get_or_init(|| self.compile(index + 1));
+        }
+    }
 }
