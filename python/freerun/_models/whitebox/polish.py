@@ -218,7 +218,7 @@ def _made_accurate(task: Task, minimum: Minimum) -> tuple[Minimum, Task]:
 
 
 def _correction(task: Task, minimum: Minimum, fine: Checked) -> tuple[Array, Array] | None:
-    """The working step's error, and its share of each output's spread. None where a refit should be made instead."""
+    """The working step's error, and that over each output's standard deviation. None where a refit is better."""
     steps = sum(len(experiment) * task.simulator.substeps(experiment, fine.setup) for experiment in task.experiments)
     if steps <= _CHEAP_STEPS or task.simulator.switches:
         return None

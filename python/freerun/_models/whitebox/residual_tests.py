@@ -13,7 +13,7 @@ from ..._engine.task import Task
 from .polish import Minimum
 
 NEGLIGIBLE_COST = 1e-7
-"""An NMSE this small is an error of 3e-5 of the output's spread, which the stepping's tolerance allows."""
+"""An NMSE this small is an error of 3e-5 of the output's standard deviation, which the integration allows."""
 
 _LEAST_SAMPLES = 2000
 """A shorter record could hide a misfit of more than a few percent of the cost in a residual that looks white."""
