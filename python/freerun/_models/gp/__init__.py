@@ -1,8 +1,7 @@
 """GP-NARX: a Gaussian process from past outputs and inputs to the next output.
 
-`regressor` is scikit-learn's, with the faster likelihood of `kernels`. `selection` fits one for each set of lags, and
-runs it on held-out blocks through the `inducing` points. The fits that do best become the `member`s whose runs
-`model` averages, and `calibration` says how far off those may be.
+`selection` fits the hyperparameters of `kernels` on each of the `lag_sets`, and cross-validates the results. `fitting`
+makes the best of them into the `member`s whose runs `model` averages, and calibrates their bands.
 """
 
 from .model import GPNARX

@@ -1,4 +1,7 @@
-"""The kernels that can be saved and run, with their derivatives by the trace identity."""
+"""The kernels that can be saved and run, and their hyperparameters by marginal likelihood.
+
+Equations are numbered as in Rasmussen and Williams, Gaussian Processes for Machine Learning (2006).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,19 +9,28 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..._base.arrays import Array
+from ..._base.arrays import Array, Mask
 from ..._base.errors import FreerunError, unknown_name
+from ..._search import Control
 
-PROFILES = {"rbf": np.inf, "matern32": 1.5, "matern52": 2.5}
-"""With each one's smoothness."""
-_VARIANCES, _LENGTHS, _NOISES = (1e-6, 1e6), (1e-2, 1e5), (1e-9, 1e1)
+SMOOTHNESS = {"rbf": np.inf, "matern32": 1.5, "matern52": 2.5}
+"""The Matern order of each stationary kernel."""
+# Bounds for standardised signals. They only keep the covariance matrix finite and positive definite.
+_VARIANCES = (1e-6, 1e6)
+_LENGTHS = (1e-2, 1e5)
+_NOISES = (1e-9, 1e1)
+# For L-BFGS-B. Cross-validation judges a fit with the prior, so that may be rough. For the other, a longer history than
+# SciPy's ten steps costs nothing beside a likelihood, and saves many of them.
+_ROUGHLY = {"maxfun": 80, "ftol": 1e-5}
+_FULLY = {"maxcor": 100, "ftol": 1e-7}
 
 
 def parts_of(name: str) -> tuple[str, ...]:
     """The terms of a sum such as "rbf+linear", with the linear one last."""
     parts = [part.strip().lower() for part in str(name).split("+")]
-    for part in set(parts) - {*PROFILES, "linear"}:
-        raise unknown_name("kernel", part, [*PROFILES, "linear"])
+    for part in parts:
+        if part not in (*SMOOTHNESS, "linear"):
+            raise unknown_name("kernel", part, [*SMOOTHNESS, "linear"])
     if len(set(parts)) < len(parts):
         raise FreerunError(f"A kernel is repeated in {name!r}.")
     return tuple(sorted(parts, key=lambda part: part == "linear"))
@@ -32,76 +44,81 @@ class Kernel:
 
     @classmethod
     def first(cls, parts: tuple[str, ...], dimensions: int, length: float, noise: float) -> Self:
-        values = [value for part in parts for value in [1.0, *[length] * dimensions * (part != "linear")]]
+        """With unit variances, and one length scale for all lags."""
+        values = []
+        for part in parts:
+            values += [1.0] if part == "linear" else [1.0, *[length] * dimensions]
         return cls(parts, tuple(np.log([*values, noise]).tolist()))
 
     @property
     def noise(self) -> float:
         return float(np.exp(self.logs[-1]))
 
-    @property
-    def dimensions(self) -> int:
-        return (len(self.logs) - 1 - len(self.parts)) // max(len(set(self.parts) - {"linear"}), 1)
-
     def terms(self) -> Iterator[tuple[str, float, Array]]:
         """Each part, with its variance and its length scales."""
-        values, first = np.exp(self.logs), 0
+        dimensions = (len(self.logs) - 1 - len(self.parts)) // max(len(set(self.parts) - {"linear"}), 1)
+        values = np.exp(self.logs)
         for part in self.parts:
-            end = first + 1 + self.dimensions * (part != "linear")
-            yield part, float(values[first]), values[first + 1 : end]
-            first = end
+            size = 1 if part == "linear" else 1 + dimensions
+            yield part, float(values[0]), values[1:size]
+            values = values[size:]
 
     @property
-    def is_length(self) -> Any:
-        return np.array(
-            [is_length for _, _, lengths in self.terms() for is_length in [False, *[True] * len(lengths)]] + [False]
-        )
+    def is_length(self) -> Mask:
+        """Which of `logs` are length scales."""
+        return np.concatenate([*(np.arange(1 + len(lengths)) > 0 for _, _, lengths in self.terms()), [False]])
 
-    def stretched(self, lengths: float, noise: float) -> Self:
-        logs = np.array(self.logs) + np.log(lengths) * self.is_length
-        return replace(self, logs=(*logs[:-1].tolist(), float(logs[-1] + np.log(noise))))
+    def scaled(self, length_factor: float, noise_factor: float) -> Self:
+        logs = self.logs + np.where(self.is_length, np.log(length_factor), 0)
+        logs[-1] += np.log(noise_factor)
+        return replace(self, logs=tuple(logs.tolist()))
 
     def between(self, a: Array, b: Array) -> Array:
-        """Without the noise."""
+        """The covariance between two sets of points, without the noise."""
         total = np.zeros((len(a), len(b)))
         for part, variance, lengths in self.terms():
-            total += (
-                variance * (a @ b.T + 1) if part == "linear" else _profile(part, variance, a / lengths, b / lengths)[0]
-            )
+            if part == "linear":
+                total += variance * (a @ b.T + 1)
+            else:
+                total += _stationary(part, variance, a / lengths, b / lengths)[0]
         return total
 
-    def likelihood(self, points: Array, targets: Array) -> tuple[float, Array]:
-        """The log marginal likelihood and its gradient, in three N x N arrays where scikit-learn has N x N x D."""
+    def likelihood(self, points: Array, targets: Array, weights: Array | float = 1.0) -> tuple[float, Array]:
+        """The log marginal likelihood (eq. 5.8) and its gradient (eq. 5.9), with noise variances `noise / weights`.
+
+        It takes three N x N arrays, where scikit-learn's takes N x N x D.
+        """
         from scipy.linalg import blas, lapack
 
         terms, count = list(self.terms()), len(points)
-        profiles = [_profile(part, v, points / ls, points / ls) for part, v, ls in terms if part != "linear"]
+        stationary = [_stationary(part, v, points / ls, points / ls) for part, v, ls in terms if part != "linear"]
         affine = np.c_[points, np.ones(count)]
-        matrix = np.array(profiles[0][0].T, order="F") if profiles else np.zeros((count, count), order="F")
-        for values, _ in profiles[1:]:
+        matrix = np.array(stationary[0][0].T, order="F") if stationary else np.zeros((count, count), order="F")
+        for values, _ in stationary[1:]:
             matrix += values.T
         if "linear" in self.parts:
             blas.dsyrk(terms[-1][1], affine, 1.0, matrix, lower=True, overwrite_c=True)
-        matrix.flat[:: count + 1] += self.noise
+        matrix.flat[:: count + 1] += self.noise / weights
         matrix, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
         if failed:
             return -np.inf, np.zeros(len(self.logs))
-        weights = lapack.dpotrs(matrix, targets, lower=True)[0]
-        value = -0.5 * targets @ weights - np.log(np.diag(matrix)).sum() - count / 2 * np.log(2 * np.pi)
+        alpha = lapack.dpotrs(matrix, targets, lower=True)[0]
+        value = -0.5 * targets @ alpha - np.log(np.diag(matrix)).sum() - count / 2 * np.log(2 * np.pi)
 
-        # Twice a derivative is the sum of this matrix times the kernel's own. Only its lower triangle is kept.
+        # Each derivative is -tr((K^-1 - alpha alpha') dK) / 2. Only the first factor's lower triangle is kept.
         matrix = lapack.dpotri(matrix, lower=True, overwrite_c=True)[0]
-        matrix = blas.dsyr(-1.0, weights, lower=True, a=matrix, overwrite_a=True)
-        gradient, trace = list[float](), float(np.trace(matrix))
-        for (_, variance, lengths), (values, slopes) in zip(terms, profiles, strict=False):
-            gradient.append(variance * trace - 2 * blas.ddot(matrix.ravel("F"), values.ravel()))
-            slopes *= matrix.T
+        matrix = blas.dsyr(-1.0, alpha, lower=True, a=matrix, overwrite_a=True)
+        gradient: list[float] = []
+        for (_, variance, lengths), (values, derivatives) in zip(terms, stationary, strict=False):
+            gradient.append(variance * np.trace(matrix) - 2 * blas.ddot(matrix.ravel("F"), values.ravel()))
+            derivatives *= matrix.T
             scaled = affine / np.r_[lengths, 1]
-            moments = blas.dsymm(1.0, slopes.T, scaled, lower=True)
+            moments = blas.dsymm(1.0, derivatives.T, scaled, lower=True)
             gradient += (2 * (scaled * moments).sum(axis=0) - 2 * moments[:, -1] @ scaled**2)[:-1].tolist()
         if "linear" in self.parts:
             gradient.append(-terms[-1][1] * float((affine * blas.dsymm(1.0, matrix, affine, lower=True)).sum()))
-        return float(value), np.array([*gradient, -self.noise * trace]) / 2
+        gradient.append(-self.noise * float(np.sum(matrix.diagonal() / weights)))
+        return float(value), np.array(gradient) / 2
 
     def for_scikit_learn(self) -> Any:
         from sklearn.gaussian_process import kernels
@@ -110,29 +127,73 @@ class Kernel:
         for part, variance, lengths in self.terms():
             if part == "linear":
                 own = kernels.DotProduct(1.0, "fixed")
+            elif part == "rbf":
+                own = kernels.RBF(lengths, _LENGTHS)
             else:
-                own = (
-                    kernels.RBF(lengths, _LENGTHS)
-                    if part == "rbf"
-                    else kernels.Matern(lengths, _LENGTHS, PROFILES[part])
-                )
+                own = kernels.Matern(lengths, _LENGTHS, SMOOTHNESS[part])
             own = kernels.ConstantKernel(variance, _VARIANCES) * own
             total = own if total is None else total + own
         return total + kernels.WhiteKernel(self.noise, _NOISES)
 
 
-def _profile(part: str, variance: float, a: Array, b: Array) -> tuple[Array, Array]:
-    """The kernel between scaled points, and minus twice its slope by the squared distance. They may be one array."""
+def _stationary(part: str, variance: float, a: Array, b: Array) -> tuple[Array, Array]:
+    """The kernel k between scaled points (eq. 4.9 or 4.17), and -2 dk / d(r^2). They may be one array."""
     from scipy.linalg import blas
 
-    left, right = (np.c_[p, -0.5 * (p * p).sum(axis=1), np.ones(len(p))] for p in (a, b))
-    halves = blas.dgemm(1.0, right[:, [*range(b.shape[1]), -1, -2]], left, trans_b=True).T
+    # One product gives -r^2 / 2 = a.b - a.a / 2 - b.b / 2.
+    left = np.c_[a, -0.5 * (a * a).sum(axis=1), np.ones(len(a))]
+    right = np.c_[b, np.ones(len(b)), -0.5 * (b * b).sum(axis=1)]
+    exponents = blas.dgemm(1.0, right, left, trans_b=True).T
     if part == "rbf":
-        halves += np.log(variance)
-        values = np.exp(halves, out=halves)
+        exponents += np.log(variance)
+        values = np.exp(exponents, out=exponents)
         return values, values
-    reach = np.sqrt(np.maximum(halves * (-4 * PROFILES[part]), 0, out=halves), out=halves)
-    decay = variance * np.exp(-reach)
+    distances = np.sqrt(np.maximum(exponents * (-4 * SMOOTHNESS[part]), 0, out=exponents), out=exponents)
+    decay = variance * np.exp(-distances)
     if part == "matern32":
-        return (1 + reach) * decay, 3 * decay
-    return (1 + reach + reach**2 / 3) * decay, 5 / 3 * (1 + reach) * decay
+        return (1 + distances) * decay, 3 * decay
+    return (1 + distances + distances**2 / 3) * decay, 5 / 3 * (1 + distances) * decay
+
+
+def usual_length(dimensions: int) -> float:
+    """Somewhat more than the distance between two standardised points, which is about sqrt(2 D)."""
+    return 2 * float(np.sqrt(dimensions))
+
+
+def likeliest_kernel(
+    parts: tuple[str, ...], points: Array, targets: Array, weights: Array, has_prior: bool, control: Control
+) -> tuple[Kernel, float]:
+    """The kernel of greatest marginal likelihood, and the logarithm of that. If `control` halts, the best so far.
+
+    With `has_prior`, each length scale is log-normal about the usual length, with a factor of e for its spread.
+    """
+    from scipy.optimize import minimize
+
+    dimensions = points.shape[1]
+    # The search starts from a signal-to-noise ratio of 20 dB, which is middling for a measured record.
+    best = first = Kernel.first(parts, dimensions, usual_length(dimensions), 0.01)
+    greatest = -np.inf
+    is_length = first.is_length
+    bounds = np.log([_LENGTHS if own else _VARIANCES for own in is_length[:-1]] + [_NOISES])
+
+    def objective(logs: Array) -> tuple[float, Array]:
+        nonlocal best, greatest
+        control.check()
+        kernel = Kernel(parts, tuple(logs.tolist()))
+        value, gradient = kernel.likelihood(points, targets, weights)
+        if has_prior:
+            deviations = np.where(is_length, logs - first.logs, 0)
+            value -= deviations @ deviations / 2
+            gradient -= deviations
+        if value > greatest:
+            best, greatest = kernel, value
+        return min(-value, 1e9), -gradient  # The line search cannot step back from an infinite value.
+
+    options = _ROUGHLY if has_prior else _FULLY
+    with control.stoppable():
+        minimize(objective, first.logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        # From long scales, a function with no linear part looks like noise. If most of the variance went unexplained,
+        # start again from scales short enough to see a few wiggles across the data.
+        if best.noise > 0.5 and is_length.any():
+            minimize(objective, first.scaled(0.2, 1).logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return best, greatest

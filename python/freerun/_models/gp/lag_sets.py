@@ -1,6 +1,6 @@
 """The sets of lags that a fit chooses among."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,17 +8,20 @@ import numpy as np
 from ..._base.errors import FreerunError
 from ..lagged import Lag, Lags, Training
 from ..lagged.lags import LONGEST_LAG, lags_of
-from ..narx.delays import likely_delays
 
-MOST_LAGS = 300
+# Each lag has a length scale to fit, and a few hundred samples cannot settle many. The user may state more of them.
+_MOST_CHOSEN = 48
+_MOST_STATED = 300
 FEWEST_ROWS = 10
-# How many lags of each output and input, and how far apart. The largest is that of Worden et al. The last
-# two reach far back, for a slow state that the output hides.
-_SHAPES = [(2, 2, 1), (4, 4, 1), (8, 8, 1), (4, 4, 3), (16, 15, 2), (6, 8, 6), (1, 8, 4), (0, 2, 2), (0, 8, 4)]
-_SHAPES += [(2, 15, 4), (1, 12, 8)]
+"""Two for each held-out block."""
+# Each output's number of lags, each input's number beyond the first, and the step between lags. The fourth is that of
+# Worden et al. Without any one of them some simulated plant's error rose by a quarter or more, and six others, with no
+# past outputs or with lags up to 96, gained nothing.
+_SHAPES = [(2, 2, 1), (4, 4, 1), (4, 4, 3), (16, 15, 2), (6, 8, 6)]
+# This one ignores the dead time. That is judged by a linear model, which an inverse response can mislead.
+_UNDELAYED_SHAPE = (8, 8, 1)
 # With few lags of an output, more samples have them all measured.
 _SHAPES_FOR_GAPS = [(1, 2), (1, 8), (2, 4), (0, 8), (0, 16)]
-_MOST_CHOSEN = 48
 
 
 @dataclass(frozen=True)
@@ -29,49 +32,52 @@ class LagForm:
 
 
 def lag_sets(
-    form: LagForm, training: Training, fixed: Mapping[str, list[int]], threads: int | None
+    form: LagForm, training: Training, fixed: Mapping[str, list[int]], delays: Sequence[int]
 ) -> list[tuple[Lag, ...]]:
-    """The inputs in `fixed` are read at those lags, unless theirs are given by name."""
-    y_lags, u_lags = form.y_lags.each(training.outputs), form.u_lags.each(training.inputs)
-    delays = likely_delays(training, threads) if u_lags is None else []
+    """The inputs in `fixed` are read at those lags, unless theirs are given by name. `delays` are their dead times."""
+    y_lags = form.y_lags.each(training.outputs)
+    u_lags = form.u_lags.each(training.inputs)
+    multiplier = form.multiplier or 1
 
-    def shaped(outputs: list[int], inputs: int, step: int, is_delayed: bool = True) -> tuple[Lag, ...]:
-        own = form.multiplier or 1
-        each = (
-            [outputs] * len(training.outputs)
-            if y_lags is None
-            else [[1 + own * (lag - 1) for lag in lags] for lags in y_lags]
-        )
-        if u_lags is None:
-            firsts = [delay - step * inputs // 2 if is_delayed and delay > step * inputs else 0 for delay in delays]
-            others = [[first + step * n for n in range(inputs + 1)] for first in firsts]
+    def shaped(outputs: int, inputs: int, step: int, delays: Sequence[int], stride: int = 0) -> tuple[Lag, ...]:
+        step = form.multiplier or step
+        if y_lags is not None:
+            of_outputs = [[1 + multiplier * (lag - 1) for lag in lags] for lags in y_lags]
+        elif stride:
+            of_outputs = [[stride * (n + 1) for n in range(outputs)]] * len(training.outputs)
         else:
-            others = [[own * lag for lag in lags] for lags in u_lags]
+            of_outputs = [[1 + step * n for n in range(outputs)]] * len(training.outputs)
+        if u_lags is not None:
+            of_inputs = [[multiplier * lag for lag in lags] for lags in u_lags]
+        else:
+            # Lags that would not reach the dead time are centred on it.
+            firsts = [delay - step * inputs // 2 if delay > step * inputs else 0 for delay in delays]
+            of_inputs = [[first + step * n for n in range(inputs + 1)] for first in firsts]
         if not isinstance(form.u_lags.stated, dict):
-            others = [fixed.get(name, lags) for name, lags in zip(training.inputs, others, strict=True)]
-        return lags_of(each) + lags_of(others, len(training.outputs))
+            of_inputs = [fixed.get(name, lags) for name, lags in zip(training.inputs, of_inputs, strict=True)]
+        return lags_of(of_outputs) + lags_of(of_inputs, len(training.outputs))
 
     def is_modest(lags: tuple[Lag, ...]) -> bool:
-        return 0 < len(lags) <= _MOST_CHOSEN and 6 * max(lag for _, lag in lags) < max(training.lengths)
+        # The history that a run starts from must be shorter than one of the five held-out blocks.
+        return 0 < len(lags) <= _MOST_CHOSEN and 6 * longest_lag([lags]) < max(training.lengths)
 
-    found: list[tuple[Lag, ...]] = []
-    # A delay is judged by a linear model, which an even function hides it from.
-    for (outputs, inputs, step), is_delayed in [*((shape, True) for shape in _SHAPES), ((8, 8, 1), False)]:
-        step = form.multiplier or step
-        lags = shaped([1 + step * n for n in range(outputs)], inputs, step, is_delayed)
-        if lags and (not found or is_modest(lags)):
-            found.append(lags)
-    if not found or len(found[0]) > MOST_LAGS or max(lag for _, lag in found[0]) > LONGEST_LAG:
+    smallest, *others = (shaped(*shape, delays) for shape in _SHAPES)
+    if not 0 < len(smallest) <= _MOST_STATED or longest_lag([smallest]) > LONGEST_LAG:
         raise FreerunError(
-            f"A GPNARX reads from 1 to {MOST_LAGS} lagged signals, up to {LONGEST_LAG} samples back. Change the lags."
+            f"A GPNARX reads from 1 to {_MOST_STATED} lagged signals, up to {LONGEST_LAG} samples back. "
+            "Change the lags."
         )
+    others.append(shaped(*_UNDELAYED_SHAPE, [0] * len(delays)))
+    found = [smallest, *filter(is_modest, others)]
     if len(_measured(found, training)) < len(found):
         # An output that is measured only every so often can be read only at multiples of that.
         stride = _stride(training)
-        for outputs, inputs in _SHAPES_FOR_GAPS:
-            lags = shaped([stride * (n + 1) for n in range(outputs)], inputs, form.multiplier or 1)
-            found += [lags] * is_modest(lags)
-    return _measured(list(dict.fromkeys(found)), training) or found[:1]
+        found += filter(is_modest, (shaped(*shape, 1, delays, stride) for shape in _SHAPES_FOR_GAPS))
+    return _measured(list(dict.fromkeys(found)), training) or [smallest]
+
+
+def longest_lag(sets: Sequence[tuple[Lag, ...]]) -> int:
+    return max(lag for lags in sets for _, lag in lags)
 
 
 def _stride(training: Training) -> int:
@@ -82,5 +88,5 @@ def _stride(training: Training) -> int:
 
 def _measured(sets: list[tuple[Lag, ...]], training: Training) -> list[tuple[Lag, ...]]:
     """Those that the gaps in the outputs leave enough samples for."""
-    counts = (training.shares > 0) & training.after(max(lag for lags in sets for _, lag in lags))[:, None]
+    counts = (training.shares > 0) & training.after(longest_lag(sets))[:, None]
     return [lags for lags in sets if counts[training.is_complete(lags)].sum(axis=0).min() >= FEWEST_ROWS]

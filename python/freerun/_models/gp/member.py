@@ -16,8 +16,15 @@ from ..lagged import Lag
 from ..lagged.lags import LONGEST_LAG
 from .kernels import Kernel, parts_of
 
-MOST_POINTS = 3000
-_ROWS_IN_BLOCK = 2048
+# A saved process with more points is refused, since its covariance matrix is built. No fit makes one so large.
+_MOST_POINTS = 3000
+ROWS_IN_BLOCK = 2048
+"""The rows whose covariances with a process's points are held at once: some tens of megabytes."""
+
+
+def bounded(run: Array) -> Array:
+    """With a diverged run held at 1,000 standard deviations: worse than any stable one, but safe to square."""
+    return np.nan_to_num(run, nan=1e3).clip(-1e3, 1e3)
 
 
 def lagged(signals: Array, lags: Sequence[Lag], rows: Any) -> Array:
@@ -28,54 +35,65 @@ def lagged(signals: Array, lags: Sequence[Lag], rows: Any) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Its mean is the kernel around some points, weighted."""
+    """Its mean at x is the sum of weights[i] k(x, points[i]).
+
+    The samples' own weights are in that mean. Its variance takes them all to have the average weight.
+    """
 
     kernel: Kernel
     points: Array
     weights: Array
-    crowding: float = 1.0
-    """How many samples each point stands for."""
+    samples_per_point: float = 1.0
+    """Above one for inducing points."""
+
+    @classmethod
+    def exact(cls, kernel: Kernel, points: Array, targets: Array, sample_weights: Array | float = 1.0) -> Self:
+        from scipy.linalg import cho_solve
+
+        return cls(kernel, points, cho_solve((_cholesky(kernel, points, sample_weights), True), targets))
 
     @cached_property
     def regressor(self) -> Any:
-        """On the targets that give these weights, which for an exact fit are the measured ones."""
-        from .regressor import conditioned
+        """scikit-learn's, with the same mean."""
+        from sklearn.gaussian_process import GaussianProcessRegressor
 
-        return conditioned(self.kernel, self.points, self.targets)
+        regressor = GaussianProcessRegressor(self.kernel.for_scikit_learn(), alpha=0.0, optimizer=None)
+        return regressor.fit(self.points, self.targets)
 
     @property
     def targets(self) -> Array:
+        """Those that give this mean. For an exact fit with equal weights they are the measured ones."""
         return self.kernel.between(self.points, self.points) @ self.weights + self.kernel.noise * self.weights
-
-    @classmethod
-    def exact(cls, kernel: Kernel, points: Array, targets: Array) -> Self:
-        from scipy.linalg import cho_solve
-
-        return cls(kernel, points, cho_solve((cls(kernel, points, targets)._factor, True), targets))
 
     @cached_property
     def _factor(self) -> Array:
-        matrix = self.kernel.between(self.points, self.points)
-        matrix.flat[:: len(matrix) + 1] += max(self.kernel.noise / self.crowding, 1e-14 * matrix.diagonal().max())
-        return np.asarray(np.linalg.cholesky(matrix), float)
+        return _cholesky(self.kernel, self.points, self.samples_per_point)
 
     @property
     def leverage(self) -> float:
-        """The fit's degrees of freedom, as a share of its samples."""
-        return float(np.mean(self.doubts(self.points) ** 2) / self.kernel.noise)
+        """The mean of the hat matrix's diagonal: the fit's degrees of freedom, as a share of its samples."""
+        return float(np.mean(self.standard_deviations(self.points) ** 2) / self.kernel.noise)
 
-    def doubts(self, points: Array) -> Array:
-        """The standard deviation of the function at each point, without the noise."""
+    def standard_deviations(self, points: Array) -> Array:
+        """Of the function at each point, without the noise (Rasmussen and Williams, 2006, eq. 2.26)."""
         from scipy.linalg import solve_triangular
 
         found = []
-        for block in np.array_split(points, len(points) // _ROWS_IN_BLOCK + 1):
-            own = sum(v * ((block**2).sum(axis=1) + 1 if part == "linear" else 1) for part, v, _ in self.kernel.terms())
-            known = solve_triangular(
-                self._factor, self.kernel.between(self.points, block), lower=True, check_finite=False
-            )
-            found.append(np.sqrt(np.maximum(own - (known**2).sum(axis=0), 0)))
+        for block in np.array_split(points, len(points) // ROWS_IN_BLOCK + 1):
+            prior = np.zeros(len(block))
+            for part, variance, _ in self.kernel.terms():
+                prior += variance * ((block**2).sum(axis=1) + 1) if part == "linear" else variance
+            covariances = self.kernel.between(self.points, block)
+            explained = solve_triangular(self._factor, covariances, lower=True, check_finite=False)
+            found.append(np.sqrt(np.maximum(prior - (explained**2).sum(axis=0), 0)))
         return np.concatenate(found)
+
+
+def _cholesky(kernel: Kernel, points: Array, sample_weights: Array | float) -> Array:
+    """Of the covariance of noisy samples. The noise is kept above rounding, so that this exists."""
+    matrix = kernel.between(points, points)
+    matrix.flat[:: len(matrix) + 1] += np.maximum(kernel.noise / sample_weights, 1e-14 * matrix.diagonal().max())
+    return np.asarray(np.linalg.cholesky(matrix), float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +112,10 @@ class Member:
         return {}
 
     def _process(self, row_size: int) -> _core.Process:
-        if (name := backend()) not in self._processes:
-            linear, parts = np.zeros((len(self.posteriors), 1 + len(self.lags))), []
+        name = backend()
+        if name not in self._processes:
+            linear = np.zeros((len(self.posteriors), 1 + len(self.lags)))
+            parts = []
             for output, own in enumerate(self.posteriors):
                 for part, variance, lengths in own.kernel.terms():
                     if part == "linear":
@@ -116,9 +136,9 @@ class Member:
         each = list(np.ascontiguousarray(noises).reshape(len(noises), -1))
         return self._process(signals.shape[1]).simulate(signals, is_fed, each, None).reshape(noises.shape)
 
-    def doubts(self, signals: Array, lead: int) -> Array:
+    def standard_deviations(self, signals: Array, lead: int) -> Array:
         points = lagged(signals, self.lags, np.arange(lead, len(signals)))
-        return np.array([own.doubts(points) for own in self.posteriors]).T
+        return np.array([own.standard_deviations(points) for own in self.posteriors]).T
 
     def with_kernels(self, kernels: Sequence[Kernel]) -> Self:
         pairs = zip(kernels, self.posteriors, strict=True)
@@ -126,50 +146,38 @@ class Member:
         return replace(self, posteriors=tuple(each))
 
     def describe(self) -> dict[str, Any]:
-        each = [
-            {
-                "logs": own.kernel.logs,
-                "points": own.points.tolist(),
-                "weights": own.weights.tolist(),
-                "crowding": own.crowding,
-            }
-            for own in self.posteriors
-        ]
-        return {"lags": self.lags, "share": self.share, "outputs": each}
+        outputs = []
+        for own in self.posteriors:
+            arrays = {"logs": own.kernel.logs, "points": own.points.tolist(), "weights": own.weights.tolist()}
+            outputs.append(arrays | {"crowding": own.samples_per_point})
+        return {"lags": self.lags, "share": self.share, "outputs": outputs}
 
     @classmethod
     def restore(cls, saved: Mapping[str, Any], kernel: str, outputs: int, signals: int) -> Self:
-        lags = tuple(
-            Lag(
-                whole_number(signal, "A signal", 0, signals - 1),
-                whole_number(lag, "A lag", int(signal < outputs), LONGEST_LAG),
-            )
-            for signal, lag in saved["lags"]
-        )
-        posteriors, first = [], Kernel.first(parts_of(kernel), len(lags), 1.0, 1.0)
+        lags = []
+        for signal, lag in saved["lags"]:
+            signal = whole_number(signal, "A signal", 0, signals - 1)
+            lags.append(Lag(signal, whole_number(lag, "A lag", 1 if signal < outputs else 0, LONGEST_LAG)))
+        first = Kernel.first(parts_of(kernel), len(lags), 1.0, 1.0)
+        posteriors = []
         for own in saved["outputs"]:
             points, weights = np.array(own["points"], float), np.array(own["weights"], float)
-            logs, crowding = restored(tuple[float, ...], own["logs"]), restored(float, own["crowding"])
-            if (
-                not lags
-                or points.shape != (weights.size, len(lags))
-                or weights.ndim != 1
-                or not 0 < len(points) <= MOST_POINTS
-            ):
+            logs = restored(tuple[float, ...], own["logs"])
+            samples_per_point = restored(float, own["crowding"])
+            is_matching = weights.ndim == 1 and points.shape == (weights.size, len(lags))
+            if not (lags and is_matching and 0 < len(points) <= _MOST_POINTS):
                 raise ValueError("the points do not match their lags and weights")
-            if (
-                len(logs) != len(first.logs)
-                or np.abs(logs).max() > 50
-                or crowding < 1
-                or not np.abs(np.c_[points, weights]).max() < 1e50
-            ):
+            # Far beyond any fit's values, and small enough that no product of them overflows.
+            is_bounded = np.abs(logs).max() <= 50 and np.abs(np.c_[points, weights]).max() < 1e50
+            if len(logs) != len(first.logs) or samples_per_point < 1 or not is_bounded:
                 raise ValueError("a process is out of range")
-            posteriors.append(Posterior(replace(first, logs=logs), points, weights, crowding))
+            posteriors.append(Posterior(replace(first, logs=logs), points, weights, samples_per_point))
         if len(posteriors) != outputs:
             raise ValueError("the processes do not match the outputs")
-        if not 0 <= (share := restored(float, saved["share"])) <= 1 + 1e-9:
+        share = restored(float, saved["share"])
+        if not 0 <= share <= 1 + 1e-9:
             raise ValueError("a share is out of range")
-        return cls(lags, tuple(posteriors), share)
+        return cls(tuple(lags), tuple(posteriors), share)
 
 
 def averaged(members: Sequence[Member], signals: Array, is_fed: Mask, lead: int, horizon: int = 1) -> Array:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,25 +16,12 @@ from ..._estimation.report import heading
 from ..._estimation.robust import check_loss
 from ..._io.json import restored
 from ..._search import Control
-from ..._search.blas import one_blas_thread
 from ..lagged import Frame, Lagged, Lags, LagsLike, Training
-from .calibration import calibrated, sampled_spread
+from .fitting import Scaling, fit_process, sampled_spread
 from .kernels import Kernel, parts_of
-from .lag_sets import LagForm, lag_sets
+from .lag_sets import LagForm
 from .member import Member, averaged
-from .selection import Selection
 from .wild import without_wild
-
-
-@dataclass(frozen=True)
-class Scaling:
-    centres: tuple[float, ...]
-    spreads: tuple[float, ...]
-    """Of the outputs and then the inputs."""
-    noise: tuple[float, ...]
-    """Each output's one-step error, standardised."""
-    widening: tuple[float, ...]
-    """What the sampled trajectories' scatter is multiplied by, to cover the errors on held-out blocks."""
 
 
 class GPNARX(Lagged):
@@ -153,45 +140,18 @@ class GPNARX(Lagged):
         threads: int | None,
         control: Control,
     ) -> Self | None:
-        from . import regressor  # noqa: F401  (its libraries must be loaded before their threads can be limited)
-
-        sets = lag_sets(self._form, training, fixed, threads)
-        lead = max(lag for lags in sets for _, lag in lags)
-        training = training.longer_than(lead)
-        centres, spreads = training.signals.mean(axis=0), training.signals.std(axis=0)
-        spreads = np.r_[
-            np.sqrt(training.variances), np.where(training.moves, spreads[len(training.outputs) :], np.inf)
-        ].clip(max=1e300)
-        selection = Selection(training, (training.signals - centres) / spreads, lead, parts_of(self._kernel), control)
-        # The matrices are small enough that a second thread of linear algebra only gets in the way.
-        with one_blas_thread():
-            try:
-                selection.by_free_run(sets) if polish else selection.by_likelihood(sets)
-            except KeyboardInterrupt:
-                control.is_interrupted = True
-            if not selection.candidates:
-                return None
-            picks, model, count = selection.averaged(), copy.copy(self), len(training.outputs)
-            model._members = tuple(selection.member(*pick) for pick in picks)
-            held_out = sum((share * candidate.held_out for candidate, share in picks), np.zeros(1))
-            model._held_out = training, held_out * spreads[:count] + centres[:count]
-            run, noise, widening = calibrated(model._members, selection, held_out)
-        model._scaling = Scaling(*(tuple(values.tolist()) for values in (centres, spreads, noise, widening)))
-        how = (
-            f"{len(selection.candidates)} fits were compared by free run on held-out blocks"
-            if polish
-            else "by marginal likelihood"
+        found = fit_process(
+            self._form, self._kernel, training, control, fixed=fixed, polish=polish, loss=loss, threads=threads
         )
-        how += f"; the held-out NMSE is {100 * selection.cost(held_out):.4g} %"
-        points = max(len(own.points) * (own.crowding > 1) for member in model._members for own in member.posteriors)
-        notes = [f"The records are long, so the process is approximated through {points} inducing points."] * bool(
-            points
-        )
-        notes += training.two_level_notes() * (self._kernel != "linear")
-        report = training.report(
-            run * spreads[:count] + centres[:count], training.after(lead)[:, None], control.seed, loss, how, notes
-        )
-        model._known_frame = training.frame(replace(report, evaluations=len(selection.candidates)))
+        model, training = copy.copy(self), found.training
+        model._members, model._scaling, model._held_out = found.members, found.scaling, (training, found.held_out)
+        lead, count = model.longest_lag, len(training.outputs)
+        runs = training.split(training.signals[:, :count].copy())
+        for run, inputs in zip(runs, training.split(training.signals[:, count:]), strict=True):
+            run[lead:] = np.nan_to_num(model._run_free(run[:lead], inputs), nan=1e100).clip(-1e100, 1e100)
+        counts = training.after(lead)[:, None]
+        report = training.report(np.concatenate(runs), counts, control.seed, loss, found.message, found.notes)
+        model._known_frame = training.frame(replace(report, evaluations=found.fits))
         return model
 
     def _mean_and_spread(self, record: Data, horizon: int | None, warmup: int | None, seed: int) -> tuple[Array, Array]:
@@ -209,7 +169,9 @@ class GPNARX(Lagged):
         before = np.arange(-lead, 0) % len(signals) if record.periodic else np.zeros(lead, int)
         signals = np.concatenate([signals[before], signals])
         if horizon:
-            spread = np.sqrt(noise**2 + sum(each.share * each.doubts(signals, lead) ** 2 for each in self._fits))
+            spread = np.sqrt(
+                noise**2 + sum(each.share * each.standard_deviations(signals, lead) ** 2 for each in self._fits)
+            )
         else:
             is_fed = np.tile(np.arange(len(signals))[:, None] < lead + known, len(noise))
             spread = sampled_spread(self._fits, signals, is_fed, lead, noise, seed) * self._scaling.widening

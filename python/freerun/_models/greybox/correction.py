@@ -10,11 +10,11 @@ import numpy as np
 
 from ..._base.arrays import Array
 from ..._data import Data
+from ..._estimation.holdout import held_out_blocks
 from ..._io.json import restored
 from ..._search import Control
 from ..base import restored_model
 from ..gp import GPNARX
-from ..gp.selection import blocks
 from ..lagged import Lagged, Lags, Training
 from ..narx import Linear
 from .physics import Physics
@@ -207,7 +207,8 @@ def blended(trials: Sequence[Trial], spreads: Array) -> tuple[list[Correction], 
 
 def _held_out(black: Any, records: Sequence[Data], training: Training, options: dict[str, Any]) -> Array:
     """The free run through each block, by a whole fit to the others."""
-    folds, found = blocks(training, _FOLDS), np.full(training.measured.shape, np.nan)
+    folds = held_out_blocks((training.shares > 0).any(axis=1), _FOLDS)
+    found = np.full(training.measured.shape, np.nan)
     for fold in range(_FOLDS):
         fitted = black.fit(records, weights=training.split((folds != fold).astype(float)), **options)
         for record, own, run in zip(records, training.split(folds.astype(float)), training.split(found), strict=True):
