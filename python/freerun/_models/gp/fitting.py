@@ -11,23 +11,18 @@ from ..._engine.bands import deviations
 from ..._estimation.robust import huber_thresholds
 from ..._search import Control
 from ..._search.blas import one_blas_thread
-from ..lagged import Training
+from ..lagged import Lag, Training
 from ..narx.delays import likely_delays
 from .kernels import parts_of
 from .lag_sets import LagForm, lag_sets, longest_lag
 from .member import Member, averaged, bounded
-from .selection import FOLDS, SUBSAMPLE, Selection
+from .selection import FOLDS, Selection
 
-# They give a standard deviation to within a tenth at each sample. A batch of them bounds the memory.
-_TRAJECTORIES = 64
-_BATCH = 8
-# The rows that the trajectories' median scatter is taken over: plenty, or as few as will do once a fit is halted.
-_CALIBRATION_ROWS = 3000
-_HALTED_CALIBRATION_ROWS = 200
-# The members were picked for their held-out errors, which are therefore a little small.
-_MARGIN = 1.1
-# An error in the function persists while the lags stay near to where they were.
-_PERSISTENCE = 0.9
+_TRAJECTORIES = 64  # They give a standard deviation to within a tenth at each sample.
+_BATCH = 8  # So many at a time, to bound the memory.
+_CALIBRATION_ROWS = 3000  # Plenty for the median of their scatter,
+_HALTED_CALIBRATION_ROWS = 200  # and as few as will do.
+_MARGIN = 1.1  # The members were picked for their held-out errors. Without it, 95 % bands held 93 % of new samples.
 
 
 @dataclass(frozen=True)
@@ -79,25 +74,14 @@ def fit_process(
     # An input that never changes is scaled to nothing, by a number that can still be saved.
     spreads = np.r_[np.sqrt(used.variances), np.where(used.moves, used.signals[:, count:].std(axis=0), 1e300)]
 
-    def selection_on(records: Training) -> Selection:
-        signals = (used.signals - centres) / spreads
-        return Selection(records, signals, lead, parts_of(kernel), criterion == "one_step", control)
+    stated = Selection(
+        used, (used.signals - centres) / spreads, lead, parts_of(kernel), criterion == "one_step", control
+    )
 
     # The matrices are small enough that a second thread of linear algebra only gets in the way.
     with one_blas_thread():
-        selection = unweighted = selection_on(used)
-        selection.search(sets, polish)
-        fits = len(selection.candidates)
-        if loss == "huber":
-            # Iteratively reweighted: a cheap round on the best lags sharpens the weights for a second on them all.
-            with control.stoppable():
-                for tried in [selection.picks()[0][0].member.lags], sets:
-                    control.check()
-                    reweighted = selection_on(used.reweighted(_huber_factors(selection, unweighted.weights)))
-                    reweighted.search(tried, polish)
-                    fits += len(reweighted.candidates)
-                    control.check()
-                    selection = reweighted
+        stated.search(sets, polish)
+        selection = _reweighted(stated, sets, polish) if loss == "huber" else stated
         picks = selection.picks()
         members = tuple(replace(candidate.member, share=share) for candidate, share in picks)
         held_out = sum((share * selection.run(candidate.folds, False) for candidate, share in picks), np.zeros(1))
@@ -105,43 +89,43 @@ def fit_process(
         with control.stoppable():
             members = tuple(map(selection.refitted, members))
             control.check()
-            calibration = _calibrated(members, unweighted, held_out, _CALIBRATION_ROWS)
-        calibration = calibration or _calibrated(members, unweighted, held_out, _HALTED_CALIBRATION_ROWS)
+            calibration = _calibrated(members, stated, held_out, _CALIBRATION_ROWS)
+        calibration = calibration or _calibrated(members, stated, held_out, _HALTED_CALIBRATION_ROWS)
 
-    message = "by marginal likelihood"
-    if polish:
-        how = "one-step error" if criterion == "one_step" else "free run"
-        message = f"{fits} fits were compared by {how} on held-out blocks"
-    cost = selection.cost(sum((share * candidate.held_out for candidate, share in picks), np.zeros(1)))
-    message += f"; the held-out NMSE is {100 * cost:.4g} %"
-    notes = _notes(members, selection, unweighted, training)
-    if any(candidate.is_smoothed for candidate, _ in picks):
-        notes.append("Length scales or noise above the likeliest did better on held-out blocks, and are used.")
-    if polish and len(used) > SUBSAMPLE + lead:
-        message += f"; the hyperparameters are from at most {SUBSAMPLE} samples"
-    if kernel != "linear":
-        notes += used.two_level_notes()
+    fits = len(selection.candidates)
+    how = "one-step error" if selection.is_one_step else "free run"
+    message = f"{fits} fits were compared by {how} on held-out blocks" if polish else "by marginal likelihood"
+    message += f"; the held-out NMSE is {100 * selection.cost(held_out):.4g} % in free run"
+    notes = [] if kernel == "linear" else used.two_level_notes()
+    if short := len(training.lengths) - len(used.lengths):
+        notes.append(f"{short} record(s) no longer than the longest lag tried, {lead}, were left out.")
+    if lowered := (selection.training.shares < used.shares).sum():
+        notes.append(f"The Huber loss gave less weight to {lowered} measurement(s).")
+    if any(candidate.is_stretched for candidate, _ in picks):
+        notes.append("Length scales of twice the likeliest did better on held-out blocks, and are in the average.")
+    if sizes := [len(own.points) for each in members for own in each.posteriors if own.samples_per_point > 1]:
+        notes.append(f"To save time, the process is approximated through {max(sizes)} inducing points.")
     scaling = Scaling(*(tuple(values.tolist()) for values in (centres, spreads, *calibration)))
     return ProcessFit(members, scaling, used, held_out * spreads[:count] + centres[:count], message, notes, fits)
 
 
-def _huber_factors(selection: Selection, weights: Array) -> Array:
-    """Huber's weight min(1, k / |e|) for each of the best candidate's held-out innovations e."""
-    run = selection.run(selection.picks()[0][0].folds, True, len(selection.targets))
-    errors = (run - selection.targets) * np.sqrt(weights)
-    thresholds = np.array(huber_thresholds(errors, np.ones(errors.shape[1])))
-    return thresholds / np.fmax(np.abs(errors), thresholds)
+def _reweighted(stated: Selection, sets: Sequence[tuple[Lag, ...]], polish: bool) -> Selection:
+    """Iteratively reweighted least squares, with Huber's weight min(1, k / |e|) on the held-out innovations e.
 
-
-def _notes(members: Sequence[Member], selection: Selection, unweighted: Selection, given: Training) -> list[str]:
-    notes = []
-    if short := len(given.lengths) - len(selection.training.lengths):
-        notes.append(f"{short} record(s) no longer than the longest lag tried, {selection.lead}, were left out.")
-    if lowered := int((selection.training.shares < unweighted.training.shares).sum()):
-        notes.append(f"The Huber loss gave less weight to {lowered} measurement(s).")
-    if sizes := [len(own.points) for each in members for own in each.posteriors if own.samples_per_point > 1]:
-        notes.append(f"To save time, the process is approximated through {max(sizes)} inducing points.")
-    return notes
+    A cheap round on the best lags sharpens the weights for a second on them all. A round that is halted is dropped.
+    """
+    selection = stated
+    with stated.control.stoppable():
+        for tried in [stated.picks()[0][0].member.lags], sets:
+            stated.control.check()
+            run = selection.run(selection.picks()[0][0].folds, True, len(stated.targets))
+            errors = (run - stated.targets) * np.sqrt(stated.weights)
+            thresholds = np.array(huber_thresholds(errors, np.ones(errors.shape[1])))
+            trial = replace(stated, training=stated.training.reweighted(1 / np.fmax(np.abs(errors) / thresholds, 1)))
+            trial.search(tried, polish)
+            stated.control.check()
+            selection = trial
+    return selection
 
 
 def sampled_spread(
@@ -151,18 +135,13 @@ def sampled_spread(
 
     Each is driven by the innovations and by the posterior standard deviation along the run, and feeds them back.
     """
-    from scipy.signal import lfilter
-
     random = np.random.default_rng(seed)
     mean = signals[lead:, : len(noise)]
     squares = []
     for member in members:
-        uncertainty = member.standard_deviations(signals, lead)
+        one_step = np.hypot(noise, member.standard_deviations(signals, lead))
         for _ in range(max(round(member.share * _TRAJECTORIES / _BATCH), 1)):
-            white, slow = random.normal(size=(2, _BATCH, *mean.shape))
-            slow[:, 0] /= (1 - _PERSISTENCE**2) ** 0.5
-            slow = lfilter([(1 - _PERSISTENCE**2) ** 0.5], [1, -_PERSISTENCE], slow, axis=1)
-            runs = member.disturbed(signals, is_fed, lead, noise * white + uncertainty * slow)
+            runs = member.disturbed(signals, is_fed, lead, one_step * random.normal(size=(_BATCH, *mean.shape)))
             squares.append(np.mean(bounded(runs - mean) ** 2, axis=0))
     return np.sqrt(np.mean(squares, axis=0))
 

@@ -19,10 +19,8 @@ SMOOTHNESS = {"rbf": np.inf, "matern32": 1.5, "matern52": 2.5}
 _VARIANCES = (1e-6, 1e6)
 _LENGTHS = (1e-2, 1e5)
 _NOISES = (1e-9, 1e1)
-# For L-BFGS-B. Cross-validation judges a fit with the prior, so that may be rough. For the other, a longer history than
-# SciPy's ten steps costs nothing beside a likelihood, and saves many of them.
-_ROUGHLY = {"maxfun": 80, "ftol": 1e-5}
-_FULLY = {"maxcor": 100, "ftol": 1e-7}
+_ROUGHLY = {"maxfun": 80, "ftol": 1e-5}  # For L-BFGS-B, where cross-validation will judge the result.
+_FULLY = {"maxcor": 100, "ftol": 1e-7}  # A long history costs nothing beside a likelihood, and saves many of them.
 
 
 def parts_of(name: str) -> tuple[str, ...]:
@@ -68,10 +66,9 @@ class Kernel:
         """Which of `logs` are length scales."""
         return np.concatenate([*(np.arange(1 + len(lengths)) > 0 for _, _, lengths in self.terms()), [False]])
 
-    def scaled(self, length_factor: float, noise_factor: float) -> Self:
-        logs = self.logs + np.where(self.is_length, np.log(length_factor), 0)
-        logs[-1] += np.log(noise_factor)
-        return replace(self, logs=tuple(logs.tolist()))
+    def stretched(self, factor: float) -> Self:
+        """With every length scale multiplied by `factor`."""
+        return replace(self, logs=tuple((self.logs + np.where(self.is_length, np.log(factor), 0)).tolist()))
 
     def between(self, a: Array, b: Array) -> Array:
         """The covariance between two sets of points, without the noise."""
@@ -166,12 +163,14 @@ def likeliest_kernel(
     """The kernel of greatest marginal likelihood, and the logarithm of that. If `control` halts, the best so far.
 
     With `has_prior`, each length scale is log-normal about the usual length, with a factor of e for its spread.
+
+    The search starts there, with noise at -20 dB, which is middling for a measured record. From such long scales a
+    function with no linear part looks like noise. So if most of the variance goes unexplained, it starts again from
+    a fifth of them, which can see a few wiggles across the data.
     """
     from scipy.optimize import minimize
 
-    dimensions = points.shape[1]
-    # The search starts from a signal-to-noise ratio of 20 dB, which is middling for a measured record.
-    best = first = Kernel.first(parts, dimensions, usual_length(dimensions), 0.01)
+    best = first = Kernel.first(parts, points.shape[1], usual_length(points.shape[1]), 0.01)
     greatest = -np.inf
     is_length = first.is_length
     bounds = np.log([_LENGTHS if own else _VARIANCES for own in is_length[:-1]] + [_NOISES])
@@ -192,8 +191,6 @@ def likeliest_kernel(
     options = _ROUGHLY if has_prior else _FULLY
     with control.stoppable():
         minimize(objective, first.logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        # From long scales, a function with no linear part looks like noise. If most of the variance went unexplained,
-        # start again from scales short enough to see a few wiggles across the data.
         if best.noise > 0.5 and is_length.any():
-            minimize(objective, first.scaled(0.2, 1).logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+            minimize(objective, first.stretched(0.2).logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return best, greatest

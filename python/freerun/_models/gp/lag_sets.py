@@ -9,19 +9,18 @@ from ..._base.errors import FreerunError
 from ..lagged import Lag, Lags, Training
 from ..lagged.lags import LONGEST_LAG, lags_of
 
-# Each lag has a length scale to fit, and a few hundred samples cannot settle many. The user may state more of them.
-_MOST_CHOSEN = 48
-_MOST_STATED = 300
+_MOST_CHOSEN = 48  # Each lag has a length scale to fit, and a few hundred samples cannot settle many more.
+_MOST_STATED = 300  # One for every two samples that those are fitted to.
 FEWEST_ROWS = 10
 """Two for each held-out block."""
-# Each output's number of lags, each input's number beyond the first, and the step between lags. The fourth is that of
-# Worden et al. Without any one of them some simulated plant's error rose by a quarter or more, and six others, with no
-# past outputs or with lags up to 96, gained nothing.
 _SHAPES = [(2, 2, 1), (4, 4, 1), (4, 4, 3), (16, 15, 2), (6, 8, 6)]
-# This one ignores the dead time. That is judged by a linear model, which an inverse response can mislead.
-_UNDELAYED_SHAPE = (8, 8, 1)
-# With few lags of an output, more samples have them all measured.
-_SHAPES_FOR_GAPS = [(1, 2), (1, 8), (2, 4), (0, 8), (0, 16)]
+"""Each output's number of lags, each input's number beyond the first, and the step between lags.
+
+The fourth is that of Worden et al. Without any one of them, some simulated plant's error rose by a quarter or more.
+Sets with no past outputs, or with lags up to 96, gained nothing.
+"""
+_UNDELAYED_SHAPE = (8, 8, 1)  # The dead time is judged by a linear model, which an inverse response can mislead.
+_SHAPES_FOR_GAPS = [(1, 2), (1, 8), (0, 16)]  # With few lags of an output, more samples have them all measured.
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,8 @@ def lag_sets(
 
     smallest, *others = (shaped(*shape, delays) for shape in _SHAPES)
     if not 0 < len(smallest) <= _MOST_STATED or longest_lag([smallest]) > LONGEST_LAG:
-        raise FreerunError(
-            f"A GPNARX reads from 1 to {_MOST_STATED} lagged signals, up to {LONGEST_LAG} samples back. "
-            "Change the lags."
-        )
+        limits = f"from 1 to {_MOST_STATED} lagged signals, up to {LONGEST_LAG} samples back"
+        raise FreerunError(f"A GPNARX reads {limits}. Change the lags.")
     others.append(shaped(*_UNDELAYED_SHAPE, [0] * len(delays)))
     found = [smallest, *filter(is_modest, others)]
     if len(_measured(found, training)) < len(found):

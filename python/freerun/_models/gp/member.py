@@ -16,8 +16,7 @@ from ..lagged import Lag
 from ..lagged.lags import LONGEST_LAG
 from .kernels import Kernel, parts_of
 
-# A saved process with more points is refused, since its covariance matrix is built. No fit makes one so large.
-_MOST_POINTS = 3000
+_MOST_POINTS = 3000  # In a saved process, whose covariance matrix will be built. No fit makes one so large.
 ROWS_IN_BLOCK = 2048
 """The rows whose covariances with a process's points are held at once: some tens of megabytes."""
 
