@@ -10,7 +10,12 @@ import freerun as fr
 from benches.grey import coverage
 from benches.narx_systems import KNOWN
 from freerun._models.gp import selection
+from freerun._models.gp.fitting import fit_process
 from freerun._models.gp.kernels import Kernel, parts_of
+from freerun._models.gp.lag_sets import LagForm
+from freerun._models.gp.member import averaged
+from freerun._models.lagged import Lags, Training
+from freerun._search import Control
 
 SYSTEM = KNOWN["Duffing map"]
 TRAIN, CLEAN = SYSTEM.record(0, 300, 0.02), SYSTEM.record(1, 1000, 0)
@@ -23,6 +28,18 @@ def fitted():
     return fr.GPNARX().fit(TRAIN)
 
 
+def process(data, weights=None, lags=(2, 1), control=None, **options):
+    form = LagForm(Lags.of(lags[0], "y_lags", 1), Lags.of(lags[1], "u_lags", 0), None)
+    return fit_process(form, "rbf+linear", Training.of(data, weights), control or Control.plain(0, False), **options)
+
+
+def error_of(fit):
+    """The free run's NMSE on the clean record, in %."""
+    signals = (np.c_[CLEAN.y, CLEAN.u] - fit.scaling.centres) / fit.scaling.spreads
+    run = averaged(fit.members, signals, np.zeros((len(signals), 1), bool), 50)
+    return 100 * np.mean((run - signals[50:, :1]) ** 2) / signals[:, 0].var()
+
+
 @given(name=st.sampled_from(KERNELS), seed=st.integers(0, 1000), dimensions=st.integers(1, 4))
 def test_the_likelihood_and_its_gradient_are_scikit_learns(name, seed, dimensions):
     random, parts = np.random.default_rng(seed), parts_of(name)
@@ -33,6 +50,66 @@ def test_the_likelihood_and_its_gradient_are_scikit_learns(name, seed, dimension
     value, gradient = plain.log_marginal_likelihood(np.array(kernel.logs), eval_gradient=True)
     assert kernel.likelihood(points, targets)[0] == pytest.approx(value)
     assert kernel.likelihood(points, targets)[1] == pytest.approx(gradient, abs=1e-7)
+
+
+def test_a_weight_divides_the_noise_variance_in_the_likelihood():
+    random, kernel = np.random.default_rng(0), Kernel.first(("rbf", "linear"), 2, 1.0, 0.1)
+    points, targets, weights = random.normal(size=(25, 2)), random.normal(size=25), random.uniform(0.1, 1, 25)
+    value, gradient = kernel.likelihood(points, targets, weights)
+    plain = GaussianProcessRegressor(kernel.for_scikit_learn(), alpha=0.1 / weights - 0.1, optimizer=None)
+    assert value == pytest.approx(plain.fit(points, targets).log_marginal_likelihood_value_)
+    nudged = [Kernel(kernel.parts, tuple(logs)) for logs in kernel.logs + 1e-6 * np.eye(len(gradient))]
+    differences = [(each.likelihood(points, targets, weights)[0] - value) / 1e-6 for each in nudged]
+    assert gradient == pytest.approx(differences, abs=1e-3)
+
+
+@pytest.mark.parametrize("most_exact", [2000, 100], ids=["exact", "inducing points"])
+def test_weights_discount_a_noisy_stretch_whatever_their_scale(monkeypatch, most_exact):
+    monkeypatch.setattr(selection, "MOST_EXACT", most_exact)
+    deviations = np.where(np.arange(300) < 200, 0.02, 0.6)
+    data = fr.Data(
+        TRAIN.u, TRAIN.y + (deviations > 0.02) * np.random.default_rng(0).normal(0, 0.6 * TRAIN.y.std(), 300)
+    )
+    weighted = process(data, deviations**-2)
+    assert error_of(weighted) < error_of(process(data)) / 5
+    assert error_of(process(data, 1e6 * deviations**-2)) == pytest.approx(error_of(weighted), rel=1e-3)
+
+
+def test_the_huber_loss_resists_heavy_tails():
+    data = fr.Data(TRAIN.u, TRAIN.y + 0.03 * TRAIN.y.std() * np.random.default_rng(0).standard_t(1.5, 300))
+    robust = process(data, loss="huber")
+    assert error_of(robust) < error_of(process(data)) / 2
+    assert any("Huber" in note for note in robust.notes)
+
+
+def test_one_step_errors_favour_other_lags_than_the_free_run():
+    random = np.random.default_rng(0)
+    u = np.repeat(random.normal(size=40), 10)
+    data = fr.Data(u, np.convolve(u, np.ones(25))[:400] + np.convolve(random.normal(size=400), np.ones(6))[:400])
+    free, one_step = (process(data, lags=(None, None), criterion=each) for each in ("free_run", "one_step"))
+    assert "one-step error" in one_step.message
+    assert np.nanmean((free.held_out[:, 0] - data.y) ** 2) < np.nanmean((one_step.held_out[:, 0] - data.y) ** 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"polish": False}, {"loss": "huber"}], ids=str)
+def test_a_fit_with_no_time_still_gives_a_model(options):
+    control = Control.plain(0, False, 1e-9)
+    found = process(TRAIN, lags=(None, None), control=control, **options)
+    assert (control.status, found.fits) == ("time", 1)
+    assert error_of(found) < 5
+    assert any("cut short" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("stage", ["_subset_of_regressors", "refitted"])
+def test_ctrl_c_leaves_a_model(monkeypatch, stage):
+    def interrupt(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    control = Control.plain(0, False)
+    monkeypatch.setattr(selection.Selection, stage, interrupt)
+    assert error_of(process(TRAIN, control=control)) < 5
+    assert control.status == "interrupted"
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

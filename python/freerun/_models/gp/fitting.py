@@ -73,10 +73,8 @@ def fit_process(
     centres = used.signals.mean(axis=0)
     # An input that never changes is scaled to nothing, by a number that can still be saved.
     spreads = np.r_[np.sqrt(used.variances), np.where(used.moves, used.signals[:, count:].std(axis=0), 1e300)]
-
-    stated = Selection(
-        used, (used.signals - centres) / spreads, lead, parts_of(kernel), criterion == "one_step", control
-    )
+    signals = (used.signals - centres) / spreads
+    stated = Selection(used, signals, lead, parts_of(kernel), criterion == "one_step", control)
 
     # The matrices are small enough that a second thread of linear algebra only gets in the way.
     with one_blas_thread():
@@ -105,6 +103,8 @@ def fit_process(
         notes.append("Length scales of twice the likeliest did better on held-out blocks, and are in the average.")
     if sizes := [len(own.points) for each in members for own in each.posteriors if own.samples_per_point > 1]:
         notes.append(f"To save time, the process is approximated through {max(sizes)} inducing points.")
+    if control.status:
+        notes.append("The fit was cut short, so it may have tried fewer lags and used only some of the samples.")
     scaling = Scaling(*(tuple(values.tolist()) for values in (centres, spreads, *calibration)))
     return ProcessFit(members, scaling, used, held_out * spreads[:count] + centres[:count], message, notes, fits)
 

@@ -58,7 +58,7 @@ class Selection:
         self.targets = np.where(shares > 0, self.signals[:, : shares.shape[1]], np.nan)
         # With a mean of one, so that their scale does not matter. The floor keeps a noise variance finite.
         self.weights = np.maximum(shares / shares.mean(axis=0, where=shares > 0), 1e-12)
-        self._blocks = held_out_blocks(shares.any(axis=1), FOLDS)
+        self._blocks = held_out_blocks(shares.max(axis=1) > 0, FOLDS)
 
     def search(self, sets: Sequence[tuple[Lag, ...]], polish: bool) -> None:
         """Leaves at least one candidate, however soon it is halted."""

@@ -207,7 +207,7 @@ def blended(trials: Sequence[Trial], spreads: Array) -> tuple[list[Correction], 
 
 def _held_out(black: Any, records: Sequence[Data], training: Training, options: dict[str, Any]) -> Array:
     """The free run through each block, by a whole fit to the others."""
-    folds = held_out_blocks((training.shares > 0).any(axis=1), _FOLDS)
+    folds = held_out_blocks(training.shares.max(axis=1) > 0, _FOLDS)
     found = np.full(training.measured.shape, np.nan)
     for fold in range(_FOLDS):
         fitted = black.fit(records, weights=training.split((folds != fold).astype(float)), **options)
