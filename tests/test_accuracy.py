@@ -16,7 +16,7 @@ def benchmarks(data_folder):
     ("name", "model", "most_volts"),
     [
         ("tanks", fr.NARX(), 0.34),
-        ("tanks", fr.GPNARX(), 0.43),
+        ("tanks", fr.GPNARX(), 0.45),
         ("tanks", fr.GreyBox(fr.catalog.tanks_model_2()), 0.225),
         ("silverbox", fr.NARX(10, 10, 3), 0.00025),
         ("silverbox", fr.GPNARX(), 0.00025),

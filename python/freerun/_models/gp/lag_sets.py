@@ -13,10 +13,11 @@ _MOST_CHOSEN = 48  # Each lag has a length scale to fit, and a few hundred sampl
 _MOST_STATED = 300  # One for every two samples that those are fitted to.
 FEWEST_ROWS = 10
 """Two for each held-out block."""
-_SHAPES = [(2, 2, 1), (4, 4, 1), (4, 4, 3), (16, 15, 2), (6, 8, 6)]
+_SHAPES = [(2, 2, 1), (4, 4, 1), (4, 4, 3), (16, 15, 2), (6, 8, 6), (2, 15, 4)]
 """Each output's number of lags, each input's number beyond the first, and the step between lags.
 
-The fourth is that of Worden et al. Without any one of them, some simulated plant's error rose by a quarter or more.
+The fourth is that of Worden et al., and the last two are for slow plants.
+Without any one of them, some simulated plant's error rose by a quarter or more.
 Sets with no past outputs, or with lags up to 96, gained nothing.
 """
 _UNDELAYED_SHAPE = (8, 8, 1)  # The dead time is judged by a linear model, which an inverse response can mislead.
