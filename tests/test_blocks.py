@@ -231,7 +231,7 @@ def test_process_noise_outlives_a_start_that_wastes_poles_on_a_line(monkeypatch)
         trial = search(fitting)
         line, slow = np.poly(0.997 * np.exp([0.085j, -0.085j])), trial.chain.filters[0].of_order(1)
         first = Filter.of(np.convolve(slow.numerator, line), np.convolve(slow.denominator, line))
-        fitting.whitened = []
+        fitting.rivals = []
         return trial._replace(chain=trial.chain.replacing(0, first))
 
     search = Fitting.by_default_search

@@ -1,8 +1,8 @@
 """Block-structured models: chains of linear filters and static curves.
 
-A `chain.Chain` of `filters` and `curves` is a difference equation, so the white boxes' simulator runs it. A `fitter`
-fits chains to some records. The default `search` races many `starts`, `sizes` settles the orders and the curves,
-and `noise` refits by likelihood. `named` is for the population optimisers.
+A `chain.Chain` of `filters` and `curves` is a difference equation, so the engine runs it. `estimation.estimate` is the
+way into a fit. A `fitter` fits chains to some records. In `fitting`, the default search races many `starts`, and
+`sizes` settles the curves. `noise` refits by `likelihood`, and `named` is for the population optimisers.
 """
 
 from .curves import Curve, Polynomial, Sigmoids, Spline

@@ -1,6 +1,6 @@
 """Blocks one after another, and the difference equation that they make."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -10,15 +10,18 @@ import numpy as np
 
 from ..._base.arrays import Array
 from ..._base.param import Param, ValueLike
-from ..whitebox import Discrete
+from ..._engine.equations import traced
+from ..._engine.graph import DISCRETE, Graph
 from .curves import Blurred, Curve, Static
 from .filters import Filter
 
 Block: TypeAlias = Filter | Static
 
-WIDEST = 200.0
-"""In a search the signals are of about unit size, and no value goes beyond this. One range for all keeps the
-damping of Gauss-Newton steps even."""
+WIDE = Param(-200.0, 200.0)
+"""The range of every value and state in a search, whose signals are of about unit size. One range for all keeps the
+Levenberg-Marquardt damping equal between them."""
+
+Signals: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,8 @@ class Chain:
 
     @property
     def values(self) -> list[float]:
-        return [value for block in self.blocks for value in block.values] + [self.offset] * self.has_offset
+        values = [value for block in self.blocks for value in block.values]
+        return [*values, self.offset] if self.has_offset else values
 
     def with_values(self, values: Sequence[Any]) -> Self:
         rest = iter(values)
@@ -60,9 +64,8 @@ class Chain:
     def labels(self) -> list[str]:
         """Such as "linear1", "curve" and "linear2"."""
         kinds = ["linear" if isinstance(block, Filter) else "curve" for block in self.blocks]
-        return [
-            kind + str(kinds[: place + 1].count(kind)) * (kinds.count(kind) > 1) for place, kind in enumerate(kinds)
-        ]
+        numbered = [f"{kind}{kinds[: place + 1].count(kind)}" for place, kind in enumerate(kinds)]
+        return [name if kinds.count(kind) > 1 else kind for kind, name in zip(kinds, numbered, strict=True)]
 
     @property
     def params(self) -> dict[str, float]:
@@ -93,7 +96,8 @@ class Chain:
 
     def step(self, states: Sequence[Any], value: Any) -> tuple[list[Any], list[Any]]:
         """The next states, and the signal into each block and out of the last."""
-        following, signals = [], [value]
+        following = []
+        signals = [value]
         for block, own in self.by_block(states):
             moved, value = block.step(own, value)
             following += moved
@@ -104,37 +108,55 @@ class Chain:
         """The states under a constant input."""
         states = [np.zeros(0)]
         for block in self.blocks:
-            states += [value * block.settled] if isinstance(block, Filter) else []
-            value = value * block.steady_gain if isinstance(block, Filter) else float(block(np.array(value)))
+            if isinstance(block, Filter):
+                states.append(value * block.settled)
+                value = value * block.steady_gain
+            else:
+                value = float(block(np.array(value)))
         return np.concatenate(states)
 
     def ranges(self) -> list[Param]:
         """Where each value may go in a search."""
-        wide, ranges = Param(-WIDEST, WIDEST), list[Param]()
+        ranges = list[Param]()
         for block in self.blocks:
-            own = block.shape.ranges.values() if isinstance(block, Static) and isinstance(block.shape, Curve) else None
-            ranges += [wide] * len(block.values) if own is None else own
-        return ranges + [wide] * self.has_offset
+            if isinstance(block, Static) and isinstance(block.shape, Curve):
+                ranges += block.shape.ranges.values()
+            else:
+                ranges += [WIDE] * len(block.values)
+        return [*ranges, WIDE] if self.has_offset else ranges
 
-    def as_equations(self, states: Sequence[ValueLike], is_free: bool, whitener: Sequence[float] = (1.0,)) -> Discrete:
-        """From `u` to `y`, with the signals between the blocks hidden. With `is_free`, its values are parameters.
+    def graph(self, states: Sequence[ValueLike], is_free: bool, whitener: Sequence[float] = (1.0,)) -> Graph:
+        """From `u` to `y`, without the delay. The signals between the blocks are hidden, as `z1` and `z2`.
 
-        `whitener` is a moving average that `y` is given through.
+        With `is_free`, its values are the parameters. `y` comes through the FIR filter `whitener`.
         """
-        pasts, cache = [f"past{lag}" for lag in range(1, len(whitener))], list[tuple[list[Any], list[Any]]]()
+        pasts = [f"past{lag}" for lag in range(1, len(whitener))]
 
-        def stepped(x: Any, u: Any, p: Any) -> tuple[list[Any], list[Any]]:
-            cache[:] = cache or [(self.with_values(list(p)) if is_free else self).step(list(x), u.u)]
-            return cache[0]
+        def step(x: Any, u: Any, p: Any) -> tuple[Signals, Signals, Signals]:
+            following, signals = (self.with_values(list(p)) if is_free else self).step(list(x), u.u)
+            outputs = [signals[-1], *(x[name] for name in pasts)]
+            return (
+                dict(zip(self.states + pasts, following + outputs[:-1], strict=True)),
+                {"y": sum(weight * y for weight, y in zip(whitener, outputs, strict=True))},
+                {f"z{place}": signal for place, signal in enumerate(signals[1:-1], 1)},
+            )
 
-        def outputs(x: Any, u: Any, p: Any) -> list[Any]:
-            return [stepped(x, u, p)[1][-1], *(x[name] for name in pasts)]
+        initial = dict(zip(self.states, states, strict=True)) | dict.fromkeys(pasts, 0.0)
+        return discrete_graph(step, initial, self.ranges() if is_free else [], ["u"])
 
-        return Discrete(
-            lambda *given: dict(zip(self.states + pasts, stepped(*given)[0] + outputs(*given)[:-1], strict=True)),
-            dict(zip(self.states, states, strict=True)) | dict.fromkeys(pasts, 0.0),
-            {f"p{place}": own for place, own in enumerate(self.ranges() if is_free else ())},
-            ["u"],
-            lambda *given: {"y": sum(weight * y for weight, y in zip(whitener, outputs(*given), strict=True))},
-            hidden=lambda *given: {f"z{n}": signal for n, signal in enumerate(stepped(*given)[1][1:-1], 1)},
-        )
+
+def discrete_graph(
+    step: Callable[[Any, Any, Any], tuple[Signals, Signals, Signals]],
+    states: Mapping[str, ValueLike],
+    ranges: Sequence[Param],
+    inputs: Sequence[str],
+) -> Graph:
+    """Traces `step(x, u, p)` once. It gives the next states, the outputs and the hidden signals."""
+    parts = list[Signals]()
+
+    def updates(x: Any, u: Any, p: Any) -> Signals:
+        parts[:] = step(x, u, p)
+        return parts[0]
+
+    blank = Graph.checked({f"p{place}": own for place, own in enumerate(ranges)}, states, inputs, None, DISCRETE, 1)
+    return traced(blank, updates, lambda x, u, p: parts[1], lambda x, u, p: parts[2])

@@ -12,12 +12,15 @@ from ..._base.arrays import Array
 from ..._base.errors import FreerunError, finite_number, whole_number
 from ..._base.param import Param, ValueLike
 from ..._data.experiment import Experiment
-from ..._engine.graph import Graph
+from ..._engine.equations import traced
+from ..._engine.graph import DISCRETE, Graph
 from ..._engine.simulator import Setup, Simulator
 from ..._tracing import Traced
-from ..whitebox import Discrete
 
 _NODES_IN_MEAN = 60
+"""Gauss-Hermite nodes. Quadrature converges slowly across a kink, such as a saturation's."""
+_PLACINGS, _EVEN_PLACINGS = 60, 10
+"""Sigmoids have many local minima. A placing costs one small linear fit, far less than a descent."""
 
 
 class Shape(ABC):
@@ -48,11 +51,7 @@ class Shape(ABC):
     def guesses(self, z: Array, wanted: Array) -> list[tuple[float, ...]]:
         """Values that bring the curve near `wanted`. This serves the kinds that are linear in them."""
         columns = [self.value(unit, z) + 0 * z for unit in np.eye(len(self.names)).tolist()]
-        return [_least_squares(columns, wanted)]
-
-
-def _least_squares(columns: Sequence[Array], wanted: Array, cutoff: float = 1e-9) -> tuple[float, ...]:
-    return tuple(np.linalg.lstsq(np.array(columns).T, wanted, rcond=cutoff)[0].tolist())
+        return [tuple(np.linalg.lstsq(np.array(columns).T, wanted, rcond=1e-9)[0].tolist())]
 
 
 @dataclass(frozen=True)
@@ -111,17 +110,22 @@ class Sigmoids(Shape):
         return [self] if self.count else [Sigmoids(count) for count in (1, 2, 3, 4, 6, 8)]
 
     def guesses(self, z: Array, wanted: Array) -> list[tuple[float, ...]]:
-        """The best few of many placings, each with its heights by least squares."""
-        count, found, random = self.count or 0, [], np.random.default_rng(0)
-        z, wanted = z[:: len(z) // 300 + 1], wanted[:: len(z) // 300 + 1]
-        for placing in range(60):
-            shares = (np.arange(count) + 0.5) / count if placing < 10 else random.uniform(0.02, 0.98, count)
-            slopes = np.exp(random.uniform(-1.2, 1.2, 1 if placing < 10 else count)) * (1 + count / 6) / (z.std() or 1)
+        """Eight of many placings, each with its heights by least squares. Every other one is taken, for variety."""
+        count = self.count or 0
+        random = np.random.default_rng(0)
+        stride = len(z) // 300 + 1  # 300 points are enough to draw a curve.
+        z, wanted = z[::stride], wanted[::stride]
+        found = []
+        for placing in range(_PLACINGS):
+            # Centres lie within the data. Slopes are within a factor of 3 of 1 / std, and steeper for more terms.
+            is_even = placing < _EVEN_PLACINGS
+            shares = (np.arange(count) + 0.5) / count if is_even else random.uniform(0.02, 0.98, count)
+            slopes = np.exp(random.uniform(-1.2, 1.2, 1 if is_even else count)) * (1 + count / 6) / (z.std() or 1)
             shifts = -slopes * np.quantile(z, shares)
             columns = np.c_[np.ones(len(z)), np.tanh(slopes * z[:, None] + shifts)]
-            level, *heights = solved = _least_squares(list(columns.T), wanted, 1e-3)
-            terms = np.c_[heights, slopes + np.zeros(count), shifts].ravel().tolist()
-            found.append((float(np.sum((columns @ solved - wanted) ** 2)), (level, *terms)))
+            solved = np.linalg.lstsq(columns, wanted, rcond=1e-3)[0]  # The cutoff bars huge heights that cancel.
+            terms = np.c_[solved[1:], slopes + np.zeros(count), shifts].ravel().tolist()
+            found.append((float(np.sum((columns @ solved - wanted) ** 2)), (float(solved[0]), *terms)))
         return [values for _, values in sorted(found)[:16:2]]
 
     def folded(self, curve: "Static") -> "Static":
@@ -173,7 +177,10 @@ class Spline(Shape):
         return [self] if self.knots else [Spline(count) for count in (4, 6, 8, 12, 16, 24, 32)]
 
     def placed(self, z: Array) -> Shape:
-        """Midway between even spacing and even shares of the data, so the middle is fine and no end is bare."""
+        """Midway between even spacing and even shares of the data, so the middle is fine and no end is bare.
+
+        The outer 0.1 % of the data at each end is too sparse to carry a knot.
+        """
         if isinstance(self.knots, tuple):
             return self
         by_share = np.quantile(z, np.linspace(0.001, 0.999, self.knots))
@@ -190,8 +197,9 @@ class Spline(Shape):
 @lru_cache(maxsize=64)
 def _pieces(knots: tuple[float, ...]) -> Array:
     """From the values at the knots to the slope at each end, and the jump in the cubic term at all but the last."""
-    count, widths, identity = len(knots), np.diff(knots), np.eye(len(knots))
-    chords = np.diff(identity, axis=0) / widths[:, None]
+    count = len(knots)
+    widths = np.diff(knots)
+    chords = np.diff(np.eye(count), axis=0) / widths[:, None]
     system = np.diag(2 * (widths[:-1] + widths[1:])) + np.diag(widths[1:-1], 1)[: count - 2, : count - 2]
     curvatures = np.zeros((count, count))
     curvatures[1:-1] = np.linalg.solve(system + np.triu(system, 1).T, 6 * np.diff(chords, axis=0))
@@ -212,7 +220,8 @@ class Curve(Shape):
     """
 
     def __init__(self, function: Callable[[Any, Any], Any], params: Mapping[str, ValueLike] | None = None) -> None:
-        self._graph = Discrete(lambda x, u, p: {}, {}, params, ["z"], lambda x, u, p: {"f": function(u.z, p)})._graph
+        blank = Graph.checked(params, {}, ["z"], None, DISCRETE, 1)
+        self._graph = traced(blank, lambda x, u, p: {}, lambda x, u, p: {"f": function(u.z, p)}, None)
 
     @property
     def ranges(self) -> dict[str, Param]:
@@ -225,9 +234,8 @@ class Curve(Shape):
     def value(self, values: Sequence[Any], z: Any) -> Any:
         known: dict[str, Any] = self._graph.params | dict(zip(self.names, values, strict=True))
         if not isinstance(z, Traced):
-            return self._simulator.run(Experiment.of_inputs(np.ravel(z)), Setup(("zoh",)), known).outputs.reshape(
-                np.shape(z)
-            )
+            run = self._simulator.run(Experiment.of_inputs(np.ravel(z)), Setup(("zoh",)), known)
+            return run.outputs.reshape(np.shape(z))
         lines: list[Traced] = []
         for kind, detail in self._graph.nodes:
             if kind in ("number", "param", "input"):
@@ -259,19 +267,16 @@ class Blurred(Shape):
         return self.bare.names
 
     def value(self, values: Sequence[Any], z: Any) -> Any:
-        nodes, weights = quadrature(_NODES_IN_MEAN)
-        return sum(
-            w * self.bare.value(values, z + self.spread * node)
-            for node, w in zip(nodes, weights, strict=True)
-            if w > 1e-12
-        )
+        # The far nodes weigh less than rounding, and would only enlarge the graph.
+        pairs = ((node, weight) for node, weight in zip(*quadrature(_NODES_IN_MEAN), strict=True) if weight > 1e-12)
+        return sum(weight * self.bare.value(values, z + self.spread * node) for node, weight in pairs)
 
     def describe(self) -> Any:
         raise TypeError("it is made when needed, and never saved")
 
 
 def quadrature(count: int) -> tuple[list[float], list[float]]:
-    """The nodes and weights for a mean over a standard Gaussian."""
+    """Gauss-Hermite nodes and weights, for a mean over a standard Gaussian."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(count)
     return nodes.tolist(), (weights / weights.sum()).tolist()
 
@@ -282,14 +287,9 @@ def restored_shape(saved: Mapping[str, Any]) -> Shape:
         kinds: dict[str, Callable[[Any], Shape]] = {"polynomial": Polynomial, "sigmoids": Sigmoids, "spline": Spline}
         return kinds[kind](detail)
     curve = object.__new__(Curve)
-    curve._graph = Graph.restore(detail)
-    graph = curve._graph
-    if (
-        graph.states
-        or graph.inputs != ("z",)
-        or len(graph.outputs) != 1
-        or any(kind == "time" for kind, _ in graph.nodes)
-    ):
+    graph = curve._graph = Graph.restore(detail)
+    uses_time = any(kind == "time" for kind, _ in graph.nodes)
+    if graph.states or graph.inputs != ("z",) or len(graph.outputs) != 1 or uses_time:
         raise ValueError("a curve has one input, one output and no memory")
     if not graph.is_discrete or graph.delays:
         raise ValueError("a curve takes no steps")
@@ -318,7 +318,7 @@ class Static:
 
     @property
     def form(self) -> Self:
-        """Equal for curves that differ only in their values."""
+        """Equal for curves that differ only in their values, which `==` leaves out."""
         return self
 
     @property

@@ -1,8 +1,8 @@
 """Linear blocks as normalised lattices (Gray and Markel, 1975).
 
 Each section is a rotation, so every point is stable. The states are uncorrelated and of equal size under white
-noise, which keeps the taps well conditioned. A section's reflection coefficient is the tanh of its `bend`, so a pole's
-distance from the unit circle is searched by ratios.
+noise, which keeps the taps well conditioned. A section's reflection coefficient is tanh(bend), so a `bend` is half a
+log area ratio, and a pole's distance from the unit circle is searched on a log scale.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,9 @@ import numpy as np
 from ..._base.arrays import Array
 
 MOST_BEND = 16.0
+"""1 - tanh(16) is 3e-14, about the least that rounding tells from the edge of stability."""
+_REWEIGHTINGS = 6
+"""The reduced filter only starts a descent, so Sanathanan-Koerner need not converge."""
 DELAYS = np.exp(-1j * np.pi * np.r_[np.geomspace(1e-5, 1e-2, 100, endpoint=False), np.linspace(0.01, 0.999, 500)])
 """Values of 1 / z around the unit circle, close together at low frequencies."""
 
@@ -22,16 +25,17 @@ DELAYS = np.exp(-1j * np.pi * np.r_[np.geomspace(1e-5, 1e-2, 100, endpoint=False
 @dataclass(frozen=True)
 class Filter:
     bends: tuple[float, ...]
-    """One for each pole, from the innermost section out."""
+    """The arctanh of each reflection coefficient, from the innermost section out."""
     taps: tuple[float, ...]
-    """One more than there are zeros."""
+    """The ladder coefficients: one more than there are zeros."""
     lift: float = 0.0
     """A constant on the input that the states leave out, so that they stay small."""
 
     @classmethod
     def of(cls, numerator: Sequence[float] | Array, denominator: Sequence[float] | Array) -> Self:
-        """From coefficients of rising delay. A denominator that is not stable is moved to the edge of stability."""
-        rest, bends = np.array(denominator, float), list[float]()
+        """From coefficients of rising delay, by the step-down recursion. An unstable one goes to the stable edge."""
+        rest = np.array(denominator, float)
+        bends = list[float]()
         while len(rest) > 1:
             bends.insert(0, float(np.arctanh(np.clip(rest[-1], -np.tanh(MOST_BEND), np.tanh(MOST_BEND)))))
             rest = (rest - np.tanh(bends[0]) * rest[::-1])[:-1] * np.cosh(bends[0]) ** 2
@@ -45,8 +49,8 @@ class Filter:
 
     @property
     def params(self) -> dict[str, float]:
-        above = {f"b{lag}": value for lag, value in enumerate(self.numerator.tolist())}
-        return above | {f"a{lag}": value for lag, value in enumerate(self.denominator[1:].tolist(), 1)}
+        numerator = {f"b{lag}": value for lag, value in enumerate(self.numerator.tolist())}
+        return numerator | {f"a{lag}": value for lag, value in enumerate(self.denominator[1:].tolist(), 1)}
 
     def with_values(self, values: Sequence[Any]) -> Self:
         return type(self)(tuple(values[: len(self.bends)]), tuple(values[len(self.bends) :]), self.lift)
@@ -72,22 +76,25 @@ class Filter:
         if order >= self.states:
             more = (0.0,) * order
             return replace(self, bends=(self.bends + more)[:order], taps=(self.taps + more)[: order + 1])
-        wanted, powers = self.response(DELAYS), DELAYS[:, None] ** np.arange(order + 1)
-        widths, denominator = np.sqrt(np.gradient(np.abs(np.angle(DELAYS)))), np.eye(order + 1)[0]
-        for _ in range(6):
+        wanted = self.response(DELAYS)
+        powers = DELAYS[:, None] ** np.arange(order + 1)
+        widths = np.sqrt(np.gradient(np.abs(np.angle(DELAYS))))
+        denominator = np.eye(order + 1)[0]
+        for _ in range(_REWEIGHTINGS):
             rows = np.c_[powers, -wanted[:, None] * powers[:, 1:], wanted] * (widths / (powers @ denominator))[:, None]
             rows = np.r_[rows.real, rows.imag]
             found = np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0]
             poles = np.roots(np.r_[1, found[order + 1 :]])
+            # Unstable poles are reflected to just inside the unit circle.
             denominator = np.poly(poles / np.maximum(np.abs(poles), 1) ** 2 * (1 - 1e-9)).real
         return replace(self.of(found[: order + 1], denominator), lift=self.lift)
 
     def step(self, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
         """The next states and the output. Any of its own values may be traced too."""
         backward = list(states[len(self.bends) :])
-        for (reflection, passage), state in zip(self._rotations[::-1], states[: len(self.bends)][::-1], strict=True):
-            backward.insert(0, reflection * value + passage * state)
-            value = passage * value - reflection * state
+        for (reflection, cosine), state in zip(self._rotations[::-1], states[: len(self.bends)][::-1], strict=True):
+            backward.insert(0, reflection * value + cosine * state)
+            value = cosine * value - reflection * state
         backward.insert(0, value)
         lifted = self.lift * self.steady_gain if self.lift else 0.0
         return backward[:-1], sum((tap * signal for tap, signal in zip(self.taps, backward, strict=False)), lifted)
@@ -100,13 +107,13 @@ class Filter:
     def _polynomials(self) -> tuple[Array, Array]:
         """The numerator of each tap's signal by row, and the denominator."""
         rotations = self._rotations + [(0.0, 1.0)] * (self.states - len(self.bends))
-        rows, below = np.zeros((self.states + 1, self.states + 1)), np.zeros(self.states + 1)
-        rows[0, 0] = below[0] = 1
-        for place, (reflection, passage) in enumerate(rotations, 1):
-            below[: place + 1] += reflection * below[place::-1]
-            rows[:place] *= passage
-            rows[place, : place + 1] = below[place::-1]
-        return rows[: len(self.taps), : len(self.taps)], below[: len(self.bends) + 1]
+        rows = np.eye(self.states + 1)
+        denominator = rows[0].copy()
+        for place, (reflection, cosine) in enumerate(rotations, 1):
+            denominator[: place + 1] += reflection * denominator[place::-1]
+            rows[:place] *= cosine
+            rows[place, : place + 1] = denominator[place::-1]
+        return rows[: len(self.taps), : len(self.taps)], denominator[: len(self.bends) + 1]
 
     @property
     def numerator(self) -> Array:
@@ -123,7 +130,7 @@ class Filter:
     @property
     def settled(self) -> Array:
         """The states under a constant input of one."""
-        # Each section scales the settled signal by passage / (1 + reflection), which is exp(-bend).
+        # Each section scales the settled signal by cosine / (1 + reflection), which is exp(-bend).
         return np.array([np.exp(-sum(self.bends[place:])) for place in range(self.states)])
 
     @property

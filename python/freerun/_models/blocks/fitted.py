@@ -62,13 +62,11 @@ class Fitted:
         for low, high in zip(self.start.lows[count:], self.start.highs[count:], strict=True):
             room = _ROOM * (high - low) + 1e-9 * max(abs(low), abs(high)) or 1.0
             ranges.append(Param(low - room, high + room, scale="linear"))
-        model, states = (
-            self.chain.as_equations(ranges, False),
-            dict(zip(self.chain.states, self.start.states, strict=True)),
-        )
+        states = dict(zip(self.chain.states, self.start.states, strict=True))
         variances = (self.frame.spreads[0] ** 2,)
-        return model._made(
-            model._graph, Findings({}, [states], ("zoh",), None, 1, None, variances, (), (), self.frame.report)
+        return Discrete._made(
+            self.chain.graph(ranges, False),
+            Findings({}, [states], ("zoh",), None, 1, None, variances, (), (), self.frame.report),
         )
 
     def warmed(self, record: Data, warmup: int, initial: Mapping[str, float] | None) -> dict[str, float]:
@@ -147,7 +145,7 @@ def _restored_curve(saved: Mapping[str, Any]) -> Block:
 
 def training_runs(chain: Chain, starts: Array, training: Training) -> tuple[Array, Start]:
     """The outputs along the records, and how to start others. `starts` has a row of states for each record."""
-    model = chain.as_equations([0.0] * len(chain.states), False)
+    model = Discrete._made(chain.graph([0.0] * len(chain.states), False), None)
     outputs, ends = list[Array](), list[Any]()
     for record, states in zip(training.experiments, starts.tolist(), strict=True):
         u, initial = Data(record.inputs[0][: len(record) - chain.delay]), dict(zip(chain.states, states, strict=True))

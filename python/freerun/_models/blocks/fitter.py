@@ -1,31 +1,37 @@
-"""Some records, scaled to unit size, and Gauss-Newton descents of chains on them."""
+"""Some records, scaled to unit size, and Levenberg-Marquardt descents of chains on them."""
 
 import math
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ... import _core
 from ..._base.arrays import Array
-from ..._base.param import Param
 from ..._data.experiment import Experiment
+from ..._engine.graph import Graph
 from ..._engine.simulator import Setup, Simulator
 from ..._engine.task import Task
-from .chain import WIDEST, Chain
-from .filters import Filter
+from ..._search import Control
+from .chain import WIDE, Chain
 
 EXACT = 1e-18
 """An NMSE this small is rounding."""
+SHORT = 2000
+"""Samples in the excerpt that starts are ranked on: about a hundred for each value."""
 HELD = Setup(("zoh",))
-# In the unit box. For a value of about one, that is half the digits.
-_QUICK, _TRUE = ("forward", 1e-10), ("tangents", 0.0)
-# A jump in a user's curve has no tangent, and a wide difference sees it move.
 ACROSS_JUMPS = [("central", 1e-4), ("central", 1e-5)]
-_EARLY, _SAMPLES_FOR_START = 20, 500
-_MOST_BEND, _MOST_VALUE, _MOST_STATE = 4.0, 3.0, 1e-3
+"""A jump in a user's curve has no derivative, but a wide difference sees it move."""
+_FORWARD, _TANGENTS = ("forward", 1e-10), ("tangents", 0.0)
+"""Jacobians, fast or exact. The step is in the unit box, and takes half the digits of a value of about one."""
+_SAMPLES_FOR_START = 500
+"""Enough for all but the slowest transients, and few enough to fit at once after Ctrl-C."""
+_SECONDS_PER_NODE = 1e-9
+"""A graph's node takes less than this for one sample and one column of the Jacobian."""
+_SECONDS_AFTER_INTERRUPT = 0.15
+"""Leaves most of a second for building the model."""
 
 
 class Trial(NamedTuple):
@@ -36,33 +42,68 @@ class Trial(NamedTuple):
     """The states, with a row for each of that fitter's records."""
 
 
-@dataclass
 class KernelCache:
-    """What the fitters of one fit share."""
+    """The compiled simulators that the fitters of one fit share. Every descent runs here, within the time limit."""
 
-    threads: int | None
-    evaluations: int = 0
-    failures: int = 0
-
-    def __post_init__(self) -> None:
+    def __init__(self, control: Control, threads: int | None) -> None:
+        self.control = control
+        self.threads = threads
+        self.evaluations = self.failures = 0
+        self.is_hurried = False
+        """Whether the time limit has made the search do less."""
         self._simulators: dict[Any, Simulator] = {}
+        self._overtime_ends: float | None = None
 
-    def simulator(self, chain: Chain, whitener: tuple[float, ...]) -> Simulator:
-        if (key := (chain.form[1:], whitener)) not in self._simulators:
-            states = [Param(-WIDEST, WIDEST)] * len(chain.states)
-            self._simulators[key] = chain.as_equations(states, True, whitener)._simulator
+    def simulator(self, key: Any, graph: Callable[[], Graph]) -> Simulator:
+        if key not in self._simulators:
+            self._simulators[key] = Simulator(graph())
         return self._simulators[key]
+
+    def begin_overtime(self) -> None:
+        """Lets descents go on after a halt, for half of what `control` allows. The rest is for building the model."""
+        now = time.monotonic()
+        seconds = _SECONDS_AFTER_INTERRUPT if self.control.is_interrupted else (self.control.polish_deadline - now) / 2
+        self._overtime_ends = now + seconds
+
+    @property
+    def _seconds_left(self) -> float:
+        return self.control.seconds_left if self._overtime_ends is None else self._overtime_ends - time.monotonic()
+
+    def descend(
+        self, task: Task, setup: Setup, starts: Any, jacobian: tuple[str, float], iterations: int, tolerance: float
+    ) -> tuple[Array, list[float]]:
+        """Levenberg-Marquardt from each row of `starts`: the ends and their costs. It may raise `Halted`.
+
+        The extension has no clock, so when time is short it gets a few iterations at a time, and one at least.
+        """
+        if self._overtime_ends is None:
+            self.control.check()
+        points = np.array(starts)
+        seconds = _SECONDS_PER_NODE * len(task.simulator.graph.nodes) * len(task.measured) * points.size
+        before = np.full(len(points), np.inf)
+        while True:
+            count = int(np.clip(self._seconds_left / seconds, 1, iterations))
+            found, costs, evaluations = task.problem(setup).descend(points, jacobian, count, tolerance)
+            points = found.reshape(points.shape)
+            self.evaluations += evaluations
+            self.is_hurried |= count < iterations and self._seconds_left <= 0
+            iterations -= count
+            if not iterations or self._seconds_left <= 0 or (costs >= (1 - tolerance) * before).all():
+                return points, costs.tolist()
+            before = costs
 
 
 @dataclass(eq=False)
 class ChainFitter:
+    """Fits chains to some records by least output error."""
+
     records: Sequence[Experiment]
     kernels: KernelCache
     lead: int
     """So many first outputs of each record count for nothing, so that any delay up to that is judged alike."""
     setup: Setup = HELD
     whitener: tuple[float, ...] = (1.0,)
-    """A moving average that the errors pass through before they are squared."""
+    """An FIR filter that the errors pass through before they are squared."""
 
     def __post_init__(self) -> None:
         self.samples = sum(int((record.shares()[self.lead :] > 0).sum()) for record in self.records)
@@ -70,14 +111,15 @@ class ChainFitter:
 
     def excerpt(self, samples: int) -> Self:
         """With about that many samples, from where the output moves most."""
+        # To save under a quarter of the work is not worth a second fit on the whole.
         if sum(map(len, self.records)) <= 1.3 * (samples + self.lead):
             return self
-        kept, room = list[Experiment](), samples
+        kept = list[Experiment]()
         for record in sorted(self.records, key=len, reverse=True):
-            if room > samples / 4:
-                kept.append(_liveliest(record, room + self.lead))
-                room -= len(kept[-1])
-        # Halves are fitted on two threads at once.
+            room = samples - sum(map(len, kept))
+            if room > samples / 4:  # A scrap would add more unknown states than it is worth.
+                kept.append(_most_excited(record, room + self.lead))
+        # Halves are fitted on two threads at once, which pays for long ones.
         if len(kept) == 1 and samples > 10_000:
             kept = [kept[0][: len(kept[0]) // 2], kept[0][len(kept[0]) // 2 :]]
         return replace(self, records=kept)
@@ -87,14 +129,15 @@ class ChainFitter:
         gaps = ((record, max(_first_gap(record) - self.lead, 0)) for record in self.records)
         return replace(self, records=[record[gap:] for record, gap in gaps if record.shares()[self.lead :].any()])
 
-    def tamed(self, trial: Trial) -> Trial:
-        """Starts at rest each record whose outputs begin too late to say otherwise."""
+    def with_late_records_at_rest(self, trial: Trial) -> Trial:
+        """A record whose outputs begin late starts at rest, unless its states gain twice what AIC asks of them."""
         for row, record in enumerate(self.records):
             if trial.starts is not None and _first_gap(record[self.lead :]):
-                starts = np.where(np.arange(len(self.records))[:, None] == row, 0.0, trial.starts)
-                rested = Trial(trial.chain, self.cost(Trial(trial.chain, starts=starts)), starts)
-                if rested.cost < trial.cost * (1 + 4 * starts.shape[1] / self.samples) + EXACT:
-                    trial = rested
+                starts = trial.starts.copy()
+                starts[row] = 0
+                cost = self.cost(Trial(trial.chain, starts=starts))
+                if cost < trial.cost * (1 + 4 * starts.shape[1] / self.samples) + EXACT:
+                    trial = Trial(trial.chain, cost, starts)
         return trial
 
     def weighted(self, factors: Sequence[Array]) -> Self:
@@ -110,95 +153,61 @@ class ChainFitter:
 
     def task(self, chain: Chain) -> Task:
         if not self._latest or self._latest[0] != chain.form:
-            simulator, records = self.kernels.simulator(chain, self.whitener), self.shifted(chain.delay)
-            records = [replace(r, measured=whitened(r.measured, self.whitener)) for r in records]
-            self._latest = (
-                chain.form,
-                Task(simulator, records, np.ones(1), threads=self.kernels.threads),
+            simulator = self.kernels.simulator(
+                (chain.form[1:], self.whitener), lambda: chain.graph([WIDE] * len(chain.states), True, self.whitener)
             )
+            records = [replace(r, measured=whitened(r.measured, self.whitener)) for r in self.shifted(chain.delay)]
+            self._latest = chain.form, Task(simulator, records, np.ones(1), threads=self.kernels.threads)
         return self._latest[1]
 
     def point(self, trial: Trial) -> Array:
-        task, shape = self.task(trial.chain), (len(self.records), len(trial.chain.states))
+        shape = len(self.records), len(trial.chain.states)
         starts = trial.starts if trial.starts is not None and trial.starts.shape == shape else np.zeros(shape)
-        return task.point_at(np.nan_to_num(np.r_[trial.chain.values, starts.ravel()]))
+        return self.task(trial.chain).point_at(np.nan_to_num(np.r_[trial.chain.values, starts.ravel()]))
 
     def trial(self, chain: Chain, point: Array, cost: float) -> Trial:
-        values, count = self.task(chain).unknowns_at(point[None])[0], len(chain.values)
-        return Trial(chain.with_values(values[:count].tolist()), cost, values[count:].reshape(len(self.records), -1))
-
-    def problem(self, chain: Chain) -> _core.Problem:
-        return self.task(chain).problem(self.setup)
+        values, starts = np.split(self.task(chain).unknowns_at(point[None])[0], [len(chain.values)])
+        return Trial(chain.with_values(values.tolist()), cost, starts.reshape(len(self.records), -1))
 
     def descend(
         self, trials: Sequence[Trial], iterations: int, tolerance: float = 1e-4, is_final: bool = False
     ) -> list[Trial]:
-        """Where each ends, best first. Those of one form go through the lanes together."""
-        groups, ends = defaultdict[Any, list[Trial]](list), list[Trial]()
+        """Where each ends, best first. Those of one form go through the vector lanes together.
+
+        `tolerance` is the least share of the cost that a step must save. The default is enough to rank trials, a tenth
+        of it to compare sizes, and a hundredth for a result. With `is_final`, the Jacobian is exact.
+        """
+        groups = defaultdict[Any, list[Trial]](list)
         for trial in trials:
             groups[trial.chain.form].append(trial)
+        ends = list[Trial]()
         for group in groups.values():
-            chain, points = group[0].chain, np.array([self.point(trial) for trial in group])
-            for slopes in [
-                *(ACROSS_JUMPS if self.task(chain).simulator.switches else []),
-                _TRUE if is_final else _QUICK,
-            ]:
-                found, costs, evaluations = self.problem(chain).descend(points, slopes, iterations, tolerance)
-                points = found.reshape(points.shape)
-                self.kernels.evaluations += evaluations
-            self.kernels.failures += int(np.isinf(costs).sum())
-            ends += [self.trial(chain, point, cost) for point, cost in zip(points, costs.tolist(), strict=True)]
+            task = self.task(group[0].chain)
+            points = np.array([self.point(trial) for trial in group])
+            jacobian = _TANGENTS if is_final else _FORWARD
+            for each in [*ACROSS_JUMPS, jacobian] if task.simulator.switches else [jacobian]:
+                points, costs = self.kernels.descend(task, self.setup, points, each, iterations, tolerance)
+            self.kernels.failures += costs.count(math.inf)
+            ends += [self.trial(group[0].chain, point, cost) for point, cost in zip(points, costs, strict=True)]
         return sorted(ends, key=lambda trial: trial.cost)
 
-    def restarted(self, trial: Trial) -> Trial:
-        """Tries other states if the records begin badly. A curve that turns back gives them several minima."""
-        squares = np.nan_to_num(self.residuals(trial) ** 2)
-        is_early = np.concatenate([np.arange(len(record) - self.lead) < _EARLY for record in self.records])
-        if trial.starts is None or not squares[is_early].mean() > 3 * squares.mean() > EXACT:
-            return trial
-        others = [-trial.starts, *np.random.default_rng(0).normal(size=(6, *trial.starts.shape))]
-        best = self.descend([trial._replace(starts=starts) for starts in others], 8)[0]
-        return self.descend([best], 30, 1e-5)[0] if best.cost < trial.cost else trial
-
-    def honest(self, trial: Trial) -> Trial:
-        """Without the credit for a lasting free oscillation, started far beyond anything that the input excites."""
-        poles = np.concatenate([np.roots(block.denominator) for block in trial.chain.filters.values()])
-        if trial.starts is None or np.abs(poles).max(initial=0) ** (max(map(len, self.records)) / 10) < 1 / math.e:
-            return trial
-        limits = (
-            3
-            + 3
-            * np.abs(self.signals(Trial(trial.chain))[len(trial.chain.blocks) :]).max(axis=1)[: trial.starts.shape[1]]
-        )
-        held = trial._replace(starts=np.clip(trial.starts, -limits, limits))
-        return held._replace(cost=self.cost(held)) if (np.abs(trial.starts) > limits).any() else trial
-
-    def adopt(self, trials: Sequence[Trial], iterations: int, tolerance: float = 1e-4) -> list[Trial]:
+    def adopt(self, trials: Sequence[Trial], iterations: int) -> list[Trial]:
         """The same for trials from other records, whose starts say nothing here."""
-        return self.descend([Trial(trial.chain) for trial in trials], iterations, tolerance)
-
-    def box(self, chain: Chain) -> tuple[Array, Array]:
-        """The corners of the part of the unit box that is worth a population's search. Every point in it is stable."""
-        reach = []
-        for block in chain.blocks:
-            if isinstance(block, Filter):
-                reach += [_MOST_BEND] * len(block.bends) + [max(1.0, 2 * np.abs(block.taps).max())] * len(block.taps)
-            else:
-                reach += [np.inf if block.is_users else _MOST_VALUE] * len(block.values)
-        reach += [1.0] * chain.has_offset + [_MOST_STATE] * (len(chain.states) * len(self.records))
-        return self.task(chain).point_at(-np.array(reach)), self.task(chain).point_at(np.array(reach))
+        return self.descend([Trial(trial.chain) for trial in trials], iterations)
 
     def with_starts(self, chain: Chain) -> Trial:
-        """Fits nothing but the states, to the first samples of each record."""
-        simulator = chain.as_equations([Param(-WIDEST, WIDEST)] * len(chain.states), is_free=False)._simulator
+        """Fits nothing but the states, to the first samples of each record. They act almost linearly."""
         starts = np.zeros((len(self.records), len(chain.states)))
-        for row, record in zip(starts, self.shifted(chain.delay) if chain.states else (), strict=False):
-            task = Task(simulator, [record[:_SAMPLES_FOR_START]], np.ones(1), threads=1)
-            row[:] = task.unknowns_at(task.problem(HELD).descend(np.full((1, len(row)), 0.5), _TRUE, 3, 1e-3)[0][None])
+        if chain.states:
+            simulator = Simulator(chain.graph([WIDE] * len(chain.states), is_free=False))
+            for row, record in zip(starts, self.shifted(chain.delay), strict=True):
+                task = Task(simulator, [record[:_SAMPLES_FOR_START]], np.ones(1), threads=1)
+                found, _, _ = task.problem(HELD).descend(task.point_at(row)[None], _TANGENTS, 3, 1e-3)
+                row[:] = task.unknowns_at(found[None])
         return Trial(chain, starts=starts)
 
     def cost(self, trial: Trial) -> float:
-        return float(self.problem(trial.chain).costs(self.point(trial)[None])[0])
+        return float(self.task(trial.chain).problem(self.setup).costs(self.point(trial)[None])[0])
 
     def residuals(self, trial: Trial) -> Array:
         """The records' end to end, and NaN where a sample does not count."""
@@ -206,29 +215,28 @@ class ChainFitter:
         return (task.measured - np.concatenate([run.outputs for run in task.runs(self.point(trial), self.setup)]))[:, 0]
 
     def signals(self, trial: Trial) -> Array:
-        """A row for the input of each block, and then for each state, along all the records."""
+        """A row for the input of each block, along all the records."""
         task = self.task(trial.chain)
         graph = task.simulator.graph
-        simulator = Simulator(graph.observing([*graph.hidden, *graph.state_places]))
+        simulator = Simulator(graph.observing(graph.hidden))
         pairs = zip(task.experiments, task.values(self.point(trial)), strict=True)
         return np.hstack([np.vstack([e.inputs, simulator.run(e, HELD, values).outputs.T]) for e, values in pairs])
 
 
 def whitened(signal: Any, whitener: Sequence[float]) -> Array:
     """As a column, with NaN where a sample that it needs is missing."""
-    return np.convolve(np.r_[np.full(len(whitener) - 1, np.nan), np.ravel(signal)], whitener, "valid").astype(float)[
-        :, None
-    ]
+    padded = np.r_[np.full(len(whitener) - 1, np.nan), np.ravel(signal)]
+    return np.convolve(padded, whitener, "valid").astype(float)[:, None]
 
 
 def _first_gap(record: Experiment) -> int:
     return int(np.argmax(record.shares()[:, 0] > 0))
 
 
-def _liveliest(record: Experiment, samples: int) -> Experiment:
+def _most_excited(record: Experiment, samples: int) -> Experiment:
+    """Of 16 windows, the one whose output has most energy. The first counts double, as it often starts at rest."""
     assert record.measured is not None
     squares = np.nan_to_num(record.measured[:, 0] ** 2) * (record.shares()[:, 0] > 0)
     firsts = np.linspace(0, max(len(record) - samples, 0), 16).astype(int)
-    # The start is as good as any, unless it is much quieter.
     first = firsts[np.argmax([squares[first : first + samples].sum() * (2 if first == 0 else 1) for first in firsts])]
     return record[first : first + samples]

@@ -20,217 +20,280 @@ from ..narx import Linear
 from .chain import Chain
 from .curves import Curve, Polynomial, Spline, Static
 from .filters import Filter
-from .fitter import EXACT, HELD, ChainFitter, KernelCache, Trial, whitened
-from .form import Form
-from .search import Search
-from .sizes import Curves, Judge
-from .starts import Order, Roots, StartGenerator, factors_of
+from .fitter import EXACT, HELD, SHORT, ChainFitter, KernelCache, Trial, whitened
+from .form import Form, Order
+from .sizes import CurveChooser, SizeCriterion, with_shape
+from .starts import RANDOM_STARTS, Multistart, Roots, StartGenerator, factors_of
 from .units import Scales
 
 _SAMPLES_IN_LINEAR_FIT, _SAMPLES_IN_SEARCH = 8000, 24_000
+"""More would sharpen the values, which the polish does anyway, but seldom change which minimum wins."""
+_SAMPLES_PER_SECOND = 3000
+"""About what one core searches with stated orders. A time limit shortens the search's excerpt to match."""
 _HIGHEST_CHOSEN_ORDER, _MOST_ORDERS_TRIED = 8, 24
+"""Bounds on the time: each order that is tried costs a race."""
 _SAMPLES_FOR_A_POLE = 12
-# An NMSE, and a residual's memory, beyond which the search is made again on whitened errors.
-_NOISY, _COLOURED = 1.0, 3.0
+"""A pole brings a zero and a state with it, so this is four samples for each unknown."""
+_NOISY, _COLOURED, _FEWEST_TO_WHITEN = 1.0, 3.0, 1000
+"""The NMSE, autocorrelation time and samples from which colour both hides the split and can be estimated."""
 _WHITENER_ORDER, _WHITENER_FLOOR = 8, 1e-5
+"""Room for a few resonances. The floor keeps the whitener from lifting any frequency by more than 50 dB."""
 _STAND_IN_KNOTS = (-2.6, -1.4, -0.45, 0.45, 1.4, 2.6)
-# Until the residuals are known, an error beyond this share of the output's spread counts as large.
+"""They span 99 % of a Gaussian signal of unit size, and are closest where it is densest."""
 _ROBUST = replace(HELD, huber=(0.3,))
+"""Until the residuals are known, an error beyond this share of the output's standard deviation counts as large."""
+_REWEIGHTINGS = 3
+"""How often a Huber threshold or a whitener is estimated again from the residuals. Both settle fast."""
 
 
 class Fitting:
+    """The scaled records of one fit, its default search and its polish. Any descent may raise `Halted`."""
+
     def __init__(self, form: Form, training: Training, control: Control, threads: int | None, is_robust: bool) -> None:
-        self.form, self.control, self.random, self.is_robust = form, control, control.random(0), is_robust
-        self.kernels, self.training = KernelCache(threads), training
+        self.form = form
+        self.training = training
+        self.control = control
+        self.is_robust = is_robust
+        self.random = control.random(0)
+        self.kernels = KernelCache(control, threads)
+        self.notes: list[str] = []
         self.latest: Trial | None = None
-        """The best so far, should the fit be interrupted."""
-        self.whitened: list[Trial] = []
-        """The best by whitened errors and its runners-up, if those were tried."""
+        """The best so far that has the stated kinds of curve."""
+        self.rivals: list[Trial] = []
+        """The best few by whitened errors, if those were tried."""
+        self.whitener: tuple[float, ...] = (1.0,)
+        """What `final_fitter` filters the errors with."""
+        self._multistart: Multistart | None = None
+        # Optional stages leave half of a time limit for the curves and the polish, and more for a process noise.
+        self._reserve = control.seconds_left * (0.75 if form.process_noise else 0.5)
+
         u, y = training.signals[:, 1], training.measured[:, 0]
-        y = np.clip(y, *np.nanpercentile(y, [3, 97])) if is_robust else y
+        if is_robust:
+            y = np.clip(y, *np.nanpercentile(y, [3, 97]))  # A few per cent of outliers must not set the scale.
         self.scales = Scales(float(u.mean()), float(u.std()), float(np.nanmean(y)), float(np.nanstd(y)) or 1.0)
-        self._records = [self._scaled(record, self.scales) for record in training.experiments]
-        linear = self._linear(ChainFitter(self._records, self.kernels, 0).excerpt(_SAMPLES_IN_LINEAR_FIT))
-        lead = form.delay if form.delay is not None else linear.delay + 2 * (max(training.lengths) > 100)
-        self.linear, self.delays = linear, range(form.delay or 0, lead + 1)
+        self._records = [self._scaled(record) for record in training.experiments]
+        self.linear = Roots([], [], 0)
+        with control.stoppable():
+            self.linear = self._best_linear_approximation(ChainFitter(self._records, self.kernels, 0))
+        # A linear model may find the delay a little short. A record of few samples has none to spare for that.
+        lead = self.linear.delay + (2 if max(training.lengths) > 100 else 0) if form.delay is None else form.delay
+        self.delays = range(form.delay or 0, lead + 1)
         self.fitter = ChainFitter(self._records, self.kernels, lead).from_first_outputs()
 
-    @staticmethod
-    def _scaled(record: Experiment, scales: Scales) -> Experiment:
+    def _scaled(self, record: Experiment) -> Experiment:
         assert record.measured is not None
-        u, y = (
-            (record.inputs[0] - scales.u_centre) / scales.u_width,
-            (record.measured - scales.y_centre) / scales.y_width,
-        )
+        u = (record.inputs[0] - self.scales.u_centre) / self.scales.u_width
+        y = (record.measured - self.scales.y_centre) / self.scales.y_width
         return replace(Experiment.of_inputs(u, measured=y), weights=record.weights)
 
-    def _linear(self, fitter: ChainFitter) -> Roots:
-        """The best linear approximation."""
-        orders = self.form.orders
-        total = None if orders is None else max(map(sum, zip(*orders, strict=True)))
-        first, data, weights = len(fitter.whitener) - 1, [], []
-        for record in (record for record in fitter.records if len(record) > first):
-            data.append(
-                Data(*(whitened(signal, fitter.whitener)[first:] for signal in (record.inputs, record.measured)))
-            )
-            weights.append(record.shares()[first:])
-        options: dict[str, Any] = {"weights": weights, "threads": self.kernels.threads, "progress": False}
-        with warnings.catch_warnings(action="ignore", category=FreerunWarning):
-            try:
-                linear = Linear(total).fit(data, loss="huber" if self.is_robust else "squares", **options)
-            except FreerunError:
-                # It needs unbroken stretches of output. Filled gaps are good enough for a start.
-                del options["weights"]
-                linear = Linear().fit(list(map(_filled, data, weights)), **options)
+    def _best_linear_approximation(self, fitter: ChainFitter) -> Roots:
+        order = None if self.form.orders is None else max(map(sum, zip(*self.form.orders, strict=True)))
+        first = len(fitter.whitener) - 1
+        records = [record for record in fitter.excerpt(_SAMPLES_IN_LINEAR_FIT).records if len(record) > first]
+        data = [
+            Data(*(whitened(signal, fitter.whitener)[first:] for signal in (r.inputs, r.measured))) for r in records
+        ]
+        weights = [record.shares()[first:] for record in records]
+        try:
+            linear = self._fit_linear(order, data, weights, "huber" if self.is_robust else "squares")
+        except FreerunError:
+            # It needs unbroken stretches of output. Filled gaps are good enough for a start.
+            linear = self._fit_linear(None, list(map(_filled, data, weights)), None, "squares")
         numerator, denominator = linear.transfer_function
         delay = linear.delay or 0
         return Roots(factors_of(denominator), factors_of(numerator[delay:]), delay)
 
+    def _fit_linear(self, order: int | None, data: list[Data], weights: Any, loss: Any) -> Linear:
+        with warnings.catch_warnings(action="ignore", category=FreerunWarning):
+            return Linear(order).fit(data, loss=loss, weights=weights, threads=self.kernels.threads, progress=False)
+
+    @property
+    def _linear_start(self) -> Roots:
+        """The linear model's roots, with a delay that is allowed."""
+        return self.linear.delayed(min(max(self.linear.delay, self.delays[0]), self.delays[-1]))
+
     def by_default_search(self) -> Trial:
         """Polished, on all the records."""
-        try:
-            return self._searched_and_polished()
-        except KeyboardInterrupt:
-            if self.latest:
-                # A search's states are for its own excerpt, and would make the first samples look wild.
-                self.latest = self.final_fitter(self.latest.chain).with_starts(self.latest.chain)
-            raise
-
-    def _searched_and_polished(self) -> Trial:
-        fitter = replace(self.fitter.excerpt(_SAMPLES_IN_SEARCH), setup=_ROBUST if self.is_robust else HELD)
+        samples = int(np.clip(_SAMPLES_PER_SECOND * self.control.seconds_left, SHORT, _SAMPLES_IN_SEARCH))
+        fitter = replace(self.fitter.excerpt(samples), setup=_ROBUST if self.is_robust else HELD)
+        self.kernels.is_hurried |= samples < _SAMPLES_IN_SEARCH and fitter.samples < self.fitter.samples
         self.latest = plain = self.polished(self._searched(fitter)[:1])
         whole = self.final_fitter(plain.chain)
         residuals = np.nan_to_num(whole.residuals(plain))
-        if (
-            plain.cost < _NOISY
-            or (memory := autocorrelation_time(residuals[:, None])) < _COLOURED
-            or fitter.samples < 1000
-        ):
+        correlation_time = autocorrelation_time(residuals[:, None])
+        if plain.cost < _NOISY or correlation_time < _COLOURED or fitter.samples < _FEWEST_TO_WHITEN:
+            return plain
+        if self.control.seconds_left < self._reserve:
+            self.kernels.is_hurried = True
             return plain
         # Strong coloured noise hides the split of poles and zeros, which shows where that noise is weak.
         fitter = replace(fitter, whitener=self._whitener(residuals), setup=HELD)
-        self.linear = self._linear(fitter.excerpt(_SAMPLES_IN_LINEAR_FIT))
-        self.whitened = self._searched(fitter)
-        rival = self.polished(self.whitened[:1])
-        chance = 2 * len(plain.chain.values) * memory / whole.samples
-        return rival if rival.cost < plain.cost * (1 + chance) else plain
+        try:
+            self.linear = self._best_linear_approximation(fitter)
+            self.rivals = self._searched(fitter)
+        finally:
+            self.latest = plain
+        rival = self.polished(self.rivals[:1])
+        # It wins unless its output error is the greater by more than Akaike's 2 p / n, for n independent samples.
+        if rival.cost >= plain.cost * (1 + 2 * len(plain.chain.values) * correlation_time / whole.samples):
+            return plain
+        self.notes.append("The residuals are coloured, so the blocks were chosen on whitened errors and then refitted.")
+        return rival
 
     def _whitener(self, residuals: Array) -> tuple[float, ...]:
-        """By the Yule-Walker equations, and scaled to leave the output of unit size."""
+        """An autoregression by the Yule-Walker equations, scaled to leave the output of unit size."""
         lags = np.arange(_WHITENER_ORDER + 1)
-        tapered = residuals * np.hanning(len(residuals)) ** 0.2
+        tapered = residuals * np.hanning(len(residuals)) ** 0.2  # A light taper stops leakage from the ends.
         products = np.array([tapered[lag:] @ tapered[: len(tapered) - lag] for lag in lags])
         products[0] *= 1 + _WHITENER_FLOOR
         whitener = np.linalg.solve(products[np.abs(lags - lags[:, None])], lags == 0)
-        size = np.nanstd(np.concatenate([whitened(record.measured, whitener.tolist()) for record in self._records]))
-        return tuple((whitener / size).tolist()) if size > 0 else (1.0,)
+        outputs = np.concatenate([whitened(record.measured, whitener.tolist()) for record in self._records])
+        # Each gap spoils the samples after it. If that is half of them, whitening loses more than it gains.
+        if np.isfinite(outputs).sum() < self.fitter.samples / 2:
+            return (1.0,)
+        return tuple((whitener / (np.nanstd(outputs) or whitener[0])).tolist())
 
     def _searched(self, fitter: ChainFitter) -> list[Trial]:
-        """The best, and then some other minima, which still have the stand-in curves."""
-        judge = Judge(fitter, self.form.has_choices)
-        search, curves = (
-            Search(judge.fitter, self.control, self.random),
-            Curves(self.form.shapes, self.scales, judge, self.random),
-        )
-        orders = self.form.orders or self._first_orders(judge)
-        try:
-            self.latest = rough = search.run(self.layout(orders), self.linear, self.delays)
-        except KeyboardInterrupt:
-            self.latest = self.latest or next(iter(search.found), None)
-            raise
-        self.latest = best = curves.choose(self._with_best_delay(judge.fitter.restarted(rough), judge.fitter))
+        """The best, and then some other minima."""
+        criterion = SizeCriterion(fitter, self.form.has_choices)
+        curves = CurveChooser(self.form.shapes, self.scales, criterion, self.random)
+        layout = self.layout(self._first_orders(criterion.fitter))
+        search = self._multistart = Multistart(criterion.fitter, self.random)
+        rough = search.run(layout, self._linear_start, self.delays, self._reserve)
+        self.latest = best = curves.choose(self._with_best_delay(rough, criterion.fitter))
         # A stand-in for the curve can rank splits wrongly that are close.
-        for rival in _distinct(search.found, rough.cost)[:2] if best.cost > EXACT else []:
-            self.latest = best = min(best, curves.repeat(rival), key=lambda trial: trial.cost)
+        rivals = [curves.repeat(rival) for rival in search.runners_up()[:2] if best.cost > EXACT]
+        best, *rivals = sorted([best, *rivals], key=lambda trial: trial.cost)
+        self.latest = best
         if self.form.orders is None:
-            self.latest = best = self._with_best_orders(best, judge, curves)
-        self.latest = best = self._with_best_delay(best, judge.fitter)
-        return [best, *_distinct(search.found, rough.cost)[:3]]
+            self.latest = best = self._with_best_orders(best, criterion, curves)
+        self.latest = self._with_best_delay(best, criterion.fitter)
+        return [self.latest, *rivals]
 
     def layout(self, orders: Sequence[Order]) -> list[Order | Static]:
         """With straight curves: polynomials where those are stated, and otherwise a spline to stand in."""
-        rest, layout = iter(orders), list[Order | Static]()
-        for place in range(len(self.form.layout)):
-            shape = self.form.shapes.get(place)
-            if place not in self.form.shapes:
-                layout.append(next(rest))
-            elif isinstance(shape, Polynomial) and shape.degree:
-                layout.append(Static(shape, (0.0, 2.0, *[0.0] * (shape.degree - 1)), 0.0, 2.0))
+        layout = list[Order | Static](orders)
+        for place, shape in self.form.shapes.items():
+            if isinstance(shape, Polynomial) and shape.degree:
+                layout.insert(place, Static(shape, (0.0, 2.0, *[0.0] * (shape.degree - 1)), width=2.0))
             else:
-                layout.append(Static(Spline(_STAND_IN_KNOTS), _STAND_IN_KNOTS))
+                layout.insert(place, Static(Spline(_STAND_IN_KNOTS), _STAND_IN_KNOTS))
         return layout
 
-    def _first_orders(self, judge: Judge) -> list[Order]:
-        """The linear model's order, shared among the filters as fits best."""
-        count, total = self.form.layout.count("L"), sum(len(factor) - 1 for factor in self.linear.poles)
-        total = min(total, judge.fitter.samples // _SAMPLES_FOR_A_POLE)
-        shares = [s for s in product(range(1, _HIGHEST_CHOSEN_ORDER + 1), repeat=count) if sum(s) == max(total, count)]
-        options = [[(order, order) for order in share] for share in shares or [(_HIGHEST_CHOSEN_ORDER,) * count]]
-        search = Search(judge.fitter, self.control, self.random)
-        generators = (StartGenerator(self.layout(orders), search.short, self.random) for orders in options)
-        roots = self.linear.delayed(min(max(self.linear.delay, self.delays[0]), self.delays[-1]))
-        costs = [search.race(generator.splits(roots, 40)).cost for generator in generators] if len(options) > 1 else [0]
-        return options[int(np.argmin(costs))]
+    def _order_options(self, fitter: ChainFitter) -> list[list[Order]]:
+        """The stated orders, or each way to share the linear model's among the filters."""
+        if self.form.orders:
+            return [self.form.orders]
+        count = self.form.layout.count("L")
+        total = min(sum(len(factor) - 1 for factor in self.linear.poles), fitter.samples // _SAMPLES_FOR_A_POLE)
+        total = min(max(total, count), count * _HIGHEST_CHOSEN_ORDER)
+        shares = product(range(1, _HIGHEST_CHOSEN_ORDER + 1), repeat=count)
+        return [[(order, order) for order in share] for share in shares if sum(share) == total]
 
-    def _with_best_orders(self, best: Trial, judge: Judge, curves: Curves) -> Trial:
-        first, tried, tries = best, set[tuple[int, ...]](), iter(range(_MOST_ORDERS_TRIED))
-        while (orders := next((each for each in _nearby_orders(best) if each not in tried), None)) and next(
-            tries, -1
-        ) >= 0:
+    def _first_orders(self, fitter: ChainFitter) -> list[Order]:
+        options = self._order_options(fitter)
+        if len(options) == 1:
+            return options[0]
+        search = self._multistart = Multistart(fitter, self.random)
+        generators = (StartGenerator(self.layout(orders), search.short, self.random) for orders in options)
+        # A quarter of a whole race is enough to rank the options.
+        return options[int(np.argmin([search.race(each.splits(self._linear_start, 40)).cost for each in generators]))]
+
+    def _with_best_orders(self, best: Trial, criterion: SizeCriterion, curves: CurveChooser) -> Trial:
+        """A stepwise search, which changes one filter's order at a time."""
+        first = best
+        tried = set[tuple[int, ...]]()
+        for _ in range(_MOST_ORDERS_TRIED):
+            orders = next((each for each in _nearby_orders(best) if each not in tried), None)
+            if orders is None:
+                break
             tried.add(orders)
             nearest = best.chain
             for order, (place, block) in zip(orders, best.chain.filters.items(), strict=True):
                 nearest = nearest.replacing(place, block.of_order(order))
-            rival = judge.fitted([Trial(nearest)])
-            if not judge.prefers(rival, best):
-                search, layout = Search(judge.fitter, self.control, self.random), self.layout([(n, n) for n in orders])
-                starts = search.reshaped(best, layout, self.delays)
-                starts += StartGenerator(layout, search.short, self.random).at_random(24, best.chain.delay, best.chain)
+            rival = criterion.fitted([Trial(nearest)])
+            if not criterion.prefers(rival, best):
+                search = Multistart(criterion.fitter, self.random)
+                layout = self.layout([(order, order) for order in orders])
+                starts = search.resplit(best, layout, self.delays)
+                generator = StartGenerator(layout, search.short, self.random)
+                starts += generator.at_random(RANDOM_STARTS, best.chain.delay, best.chain)
                 rival = min(rival, curves.repeat(search.race(starts)), key=lambda trial: trial.cost)
-            if judge.prefers(rival, best):
+            if criterion.prefers(rival, best):
                 # The gain may be from a better minimum or delay, which fewer poles could have too.
-                self.latest = best = self._with_best_delay(rival, judge.fitter)
+                self.latest = best = self._with_best_delay(rival, criterion.fitter)
                 tried.clear()
-        if best is not first and best.cost > EXACT and not any(isinstance(s, Curve) for s in self.form.shapes.values()):
-            again = curves.choose(best)
-            best = again if judge.prefers(again, best) else best
-        return best
+        if best is first or best.cost <= EXACT or any(isinstance(shape, Curve) for shape in self.form.shapes.values()):
+            return best
+        # Truer filters show more of the curves.
+        again = curves.choose(best)
+        return again if criterion.prefers(again, best) else best
 
     def _with_best_delay(self, best: Trial, fitter: ChainFitter) -> Trial:
         """A delay can sit in either filter, as a leading zero of its numerator. All of it is put before the first."""
         for change in (-1, 1):
             while best.chain.delay + change in self.delays and (change > 0 or best.cost > EXACT):
                 moved = replace(best.chain, delay=best.chain.delay + change)
-                starts = [
-                    best._replace(chain=moved.replacing(n, _shifted(block, change)))
-                    for n, block in moved.filters.items()
-                ]
-                other = fitter.descend(fitter.descend(starts, 10)[:1], 50, 1e-5, is_final=best.cost < 1e-2)[0]
-                # The longer delay is the simpler model, and wins a tie.
+                chains = [moved.replacing(place, _shifted(block, change)) for place, block in moved.filters.items()]
+                leader = fitter.descend([best._replace(chain=chain) for chain in chains], 10)[:1]
+                other = fitter.descend(leader, 50, 1e-5, is_final=best.cost < 1e-2)[0]
+                # The longer delay is the simpler model, and wins unless it loses by twice what AIC asks of a value.
                 if other.cost > max(best.cost * (1 + 4 * change / fitter.samples), EXACT):
                     break
                 best = other
         return best
 
     def final_fitter(self, chain: Chain) -> ChainFitter:
-        return ChainFitter([record for record in self._records if len(record) > chain.delay], self.kernels, chain.delay)
+        records = [record for record in self._records if len(record) > chain.delay]
+        return ChainFitter(records, self.kernels, chain.delay, HELD, self.whitener)
 
-    def with_starts(self, chain: Chain, noise: float) -> Trial:
-        """With the states that its records begin in, under noise of that size on the curve's input."""
-        return self.final_fitter(chain).with_starts(chain.blurred(noise))._replace(chain=chain)
-
-    def polished(self, trials: Sequence[Trial], iterations: int = 100) -> Trial:
-        """On all the records, whose starts are found first."""
-        fitter = plain = self.final_fitter(trials[0].chain)
+    def polished(self, trials: Sequence[Trial]) -> Trial:
+        """On all the records."""
+        plain = self.final_fitter(trials[0].chain)
+        fitter = replace(plain, setup=_ROBUST) if self.is_robust else plain
+        best = fitter.descend(fitter.adopt(trials, 30)[:1], 100, 1e-6, is_final=True)[0]
         if self.is_robust:
-            fitter = ChainFitter(fitter.records, self.kernels, fitter.lead, _ROBUST)
-        best = fitter.descend([fitter.restarted(fitter.adopt(trials, 30)[0])], iterations, 1e-6, is_final=True)[0]
-        for _ in range(3 if self.is_robust else 0):
-            residuals = plain.residuals(best)[:, None]
-            threshold = huber_thresholds(residuals, np.ones(1))
-            fitter = ChainFitter(fitter.records, self.kernels, fitter.lead, replace(HELD, huber=threshold))
-            best = fitter.descend([best], iterations, 1e-6, is_final=True)[0]
-        return fitter.tamed(best)
+            for _ in range(_REWEIGHTINGS):
+                threshold = huber_thresholds(plain.residuals(best)[:, None], np.ones(1))
+                fitter = replace(plain, setup=replace(HELD, huber=threshold))
+                best = fitter.descend([best], 100, 1e-6, is_final=True)[0]
+        return fitter.with_late_records_at_rest(best)
+
+    def by_prediction_error(self, trial: Trial) -> Trial:
+        """Generalised least squares: by turns, an autoregression of the residuals and a fit of the whitened errors."""
+        plain = self.final_fitter(trial.chain)
+        if trial.cost > EXACT:
+            for _ in range(_REWEIGHTINGS):
+                self.whitener = self._whitener(np.nan_to_num(plain.residuals(trial)))
+                self.latest = trial = self.polished([trial])
+        return trial
+
+    def after_halt(self, polish: bool) -> Trial:
+        """The best that a moment more can give, with the stated orders and kinds of curve."""
+        self.kernels.begin_overtime()
+        setup = _ROBUST if self.is_robust else HELD
+        chain = (self.latest or self._first_usable(replace(self.fitter.excerpt(SHORT), setup=setup))).chain
+        fitter = replace(self.final_fitter(chain), setup=setup)
+        trial = fitter.with_starts(chain)
+        if polish and not self.control.is_interrupted:
+            with self.control.stoppable():
+                trial = fitter.with_late_records_at_rest(fitter.descend([trial], 30)[0])
+        return trial
+
+    def _first_usable(self, fitter: ChainFitter) -> Trial:
+        """From the leader of an unfinished race, or from a few splits. A curve of no stated size gets a middle one."""
+        if self._multistart and self._multistart.leader:
+            starts = [self._multistart.leader]
+        else:
+            options = self._order_options(fitter)
+            generator = StartGenerator(self.layout(options[len(options) // 2]), fitter, self.random)
+            starts = generator.splits(self._linear_start, 8)
+        trial = fitter.adopt(starts, 5)[0]
+        for place, stated in self.form.shapes.items():
+            sizes = (stated or Spline()).options()
+            z = fitter.signals(trial)[place]
+            trial = fitter.descend(with_shape(trial, place, sizes[len(sizes) // 2], z, self.scales, self.random), 8)[0]
+        return trial
 
 
 def _filled(record: Data, weights: Array) -> Data:
@@ -240,16 +303,8 @@ def _filled(record: Data, weights: Array) -> Data:
     return Data(record.u, np.interp(np.arange(len(y)), rows, y[rows]) if len(rows) else y * np.nan)
 
 
-def _distinct(trials: Sequence[Trial], least: float) -> list[Trial]:
-    kept, last = [], least
-    for trial in trials:
-        if 1.002 * last < trial.cost < 1.5 * least:
-            kept.append(trial)
-            last = trial.cost
-    return kept
-
-
 def _nearby_orders(best: Trial) -> Iterator[tuple[int, ...]]:
+    """One pole fewer, one more, or two more, since a resonance needs a pair."""
     orders = np.array([block.order[0] for block in best.chain.filters.values()])
     for change in (-1,) if best.cost <= EXACT else (-1, 1, 2):
         for other in orders + change * np.eye(len(orders), dtype=int):

@@ -9,10 +9,12 @@ import numpy as np
 from ..._base.errors import FreerunError, whole_number
 from ..lagged.lags import LONGEST_LAG
 from .curves import Shape, Spline, restored_shape
-from .starts import Order
 
 HIGHEST_ORDER = 30
+"""Beyond it, polynomial coefficients no longer give the roots in double precision."""
 
+Order: TypeAlias = tuple[int, int]
+"""Poles and zeros."""
 OrderLike: TypeAlias = int | tuple[int, int]
 
 
@@ -31,9 +33,7 @@ class Form:
         cls, layout: str, orders: Sequence[Any] | None, shapes: Sequence[Any], delay: Any, process_noise: Any
     ) -> Self:
         if orders is not None and (not isinstance(orders, list | tuple) or len(orders) != layout.count("L")):
-            raise FreerunError(
-                f"orders must have an entry for each of the two linear blocks, such as (3, 3), not {orders!r}."
-            )
+            raise FreerunError(f"orders needs an entry for each of the two filters, such as (3, 3), not {orders!r}.")
         placed = dict(zip((place for place, kind in enumerate(layout) if kind == "C"), shapes, strict=True))
         for place, shape in placed.items():
             if not isinstance(shape, Shape | None):

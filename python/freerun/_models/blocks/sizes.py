@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,77 +10,80 @@ from ... import _core
 from ..._base.arrays import Array
 from ..._base.errors import FreerunError
 from ..._estimation.autocorrelation import autocorrelation_time
+from ..._estimation.holdout import held_out_blocks, size_penalty
 from .curves import Curve, Polynomial, Shape, Sigmoids, Spline, Static
-from .fitter import EXACT, ChainFitter, Trial
+from .fitter import EXACT, SHORT, ChainFitter, Trial
 from .units import Scales
 
-ANY_CURVE: tuple[Sequence[Shape], ...] = (Polynomial().options()[:5], Sigmoids().options()[:4], Spline().options())
-# Every fourth of this many blocks is held out.
+_ANY_CURVE = (Polynomial().options()[:5], Sigmoids().options()[:4], Spline().options())
+"""Beyond degree 5 or four sigmoids, a spline does the same with fewer local minima."""
 _BLOCKS = 24
-# On long records any value is significant. It must also save this share of the cost.
-_LEAST_CHARGE = 3e-4
+"""Every fourth is held out: six stretches across the records, each longer than most plants' transients."""
 _LEAST_SPARE = 0.4
+"""The least share of the samples that the unknowns must leave, or a model could in the end fit any data exactly."""
 _USERS_DRAWS, _USERS_STARTS = 400, 8
-_SAMPLES_IN_GUESS = 2000
+"""A draw of a user's curve costs a hundred evaluations of it, so many are drawn for each descent."""
 
 
-class Judge:
-    """Fits to three quarters of the blocks. A model must gain on the fourth, and more than chance would give it."""
+class SizeCriterion:
+    """Fits to three quarters of the blocks. A larger model must gain on the rest, and also pay `size_penalty`."""
 
     def __init__(self, fitter: ChainFitter, has_choices: bool) -> None:
-        ends = np.cumsum([len(record) for record in fitter.records])
-        held = np.split(np.arange(ends[-1]) * _BLOCKS // ends[-1] % 4 == 2, ends[:-1])
-        self._whole, self.fitter, self._held_out = fitter, fitter, fitter
+        self._whole = self.fitter = self._held_out = fitter
+        # With under four samples in a block, the held-out error is chance.
         if has_choices and fitter.samples > 4 * _BLOCKS:
-            self.fitter, self._held_out = fitter.weighted([~each for each in held]), fitter.weighted(held)
+            is_measured = np.concatenate([record.shares()[:, 0] > 0 for record in fitter.records])
+            ends = np.cumsum([len(record) for record in fitter.records])
+            held = np.split(held_out_blocks(is_measured, _BLOCKS) % 4 == 2, ends[:-1])
+            self.fitter = fitter.weighted([~each for each in held])
+            self._held_out = fitter.weighted(held)
 
     def fitted(self, trials: Sequence[Trial]) -> Trial:
-        """The best of some starts."""
+        """The best of some starts, which are near their minima already."""
         best = self.fitter.descend(trials, 8)[:1] if len(trials) > 1 else trials
-        return self.fitter.restarted(self.fitter.descend(best, 40, 1e-5)[0])
+        return self.fitter.descend(best, 40, 1e-5)[0]
 
     def prefers(self, new: Trial, old: Trial) -> bool:
         extra = len(new.chain.values) - len(old.chain.values)
-        # With few samples to spare, a larger model gains much by chance, and in the end fits any data exactly.
         unknowns = max(len(t.chain.values) + len(t.chain.states) * len(self.fitter.records) for t in (new, old))
         spare = 1 - unknowns / self.fitter.samples
         if extra and spare < _LEAST_SPARE:
             return extra < 0
         better = min(new, old, key=lambda trial: trial.cost)
-        memory = (
-            autocorrelation_time(np.nan_to_num(self._whole.residuals(better))[:, None]) if better.cost > EXACT else 1.0
-        )
-        charge = max(
-            math.log(self.fitter.samples) * memory**0.5 / self.fitter.samples / max(spare, _LEAST_SPARE), _LEAST_CHARGE
-        )
-        gains = [_gain(new.cost, old.cost), _gain(self._held_out.cost(new), self._held_out.cost(old))]
+        residuals = np.nan_to_num(self._whole.residuals(better))[:, None]
+        correlation_time = autocorrelation_time(residuals) if better.cost > EXACT else 1.0
+        # The division by `spare` corrects for small samples, as in AICc.
+        penalty = size_penalty(self.fitter.samples, correlation_time) / max(spare, _LEAST_SPARE)
+        gain = _gain(new.cost, old.cost)
+        wins_held_out = _gain(self._held_out.cost(new), self._held_out.cost(old)) > 0
         if extra < 0:
-            return gains[0] > charge * extra or (gains[1] > 0 and gains[0] > 3 * charge * extra)
-        return gains[0] > charge * max(extra, 0.1) and gains[1] > 0
+            # A smaller model that does better on the held-out blocks is forgiven more.
+            return gain > penalty * extra * (3 if wins_held_out else 1)
+        # One of the same size must gain a little too, or equals would take turns for ever.
+        return wins_held_out and gain > penalty * max(extra, 0.1)
 
 
 def _gain(new: float, old: float) -> float:
+    """log(old / new), with costs near rounding taken as equal."""
     return math.log(min(max(old, 100 * EXACT), 1e300) / min(max(new, 100 * EXACT), 1e300))
 
 
 @dataclass
-class Curves:
+class CurveChooser:
     """Puts curves of the stated kinds, or the best of any kind, in place of those that a search was made with."""
 
     stated: dict[int, Shape | None]
     scales: Scales
-    judge: Judge
+    criterion: SizeCriterion
     random: np.random.Generator
-
-    def __post_init__(self) -> None:
-        self.chosen: dict[int, Shape] = {}
+    chosen: dict[int, Shape] = field(default_factory=dict)
 
     def choose(self, start: Trial) -> Trial:
         for place, stated in self.stated.items():
             best = None
-            for ladder in ANY_CURVE if stated is None else [stated.options()]:
-                leader = self._climb(start, place, ladder)
-                if best is None or self.judge.prefers(leader[0], best[0]):
+            for sizes in _ANY_CURVE if stated is None else [stated.options()]:
+                leader = self._best_size(start, place, sizes)
+                if best is None or self.criterion.prefers(leader[0], best[0]):
                     best = leader
                 if best[0].cost <= EXACT:
                     break
@@ -94,31 +97,35 @@ class Curves:
             start = self._with(start, place, shape)
         return start
 
-    def _climb(self, start: Trial, place: int, ladder: Sequence[Shape]) -> tuple[Trial, Shape]:
-        leader, idle = (self._with(start, place, ladder[0]), ladder[0]), 0
-        for shape in ladder[1:]:
-            # An odd curve gains nothing from an even power, and so needs one more try.
-            if leader[0].cost <= EXACT or idle == 2 + isinstance(shape, Polynomial):
+    def _best_size(self, start: Trial, place: int, sizes: Sequence[Shape]) -> tuple[Trial, Shape]:
+        best = self._with(start, place, sizes[0])
+        chosen = 0
+        # Two sizes in a row may gain nothing. An odd curve gains nothing from an even power, and so gets one more.
+        patience = 3 if isinstance(sizes[0], Polynomial) else 2
+        for size in range(1, len(sizes)):
+            if best.cost <= EXACT or size > chosen + patience:
                 break
-            trial = self._with(min(start, leader[0], key=lambda each: each.cost), place, shape)
-            leader, idle = ((trial, shape), 0) if self.judge.prefers(trial, leader[0]) else (leader, idle + 1)
-        return leader
+            trial = self._with(min(start, best, key=lambda each: each.cost), place, sizes[size])
+            if self.criterion.prefers(trial, best):
+                best, chosen = trial, size
+        return best, sizes[chosen]
 
     def _with(self, trial: Trial, place: int, shape: Shape) -> Trial:
         if trial.chain.curves[place].shape == shape and isinstance(shape, Polynomial):
             return trial
-        z = self.judge.fitter.signals(trial)[place]
-        return self.judge.fitted(recurved(trial, place, shape, z, self.scales, self.random))
+        z = self.criterion.fitter.signals(trial)[place]
+        return self.criterion.fitted(with_shape(trial, place, shape, z, self.scales, self.random))
 
 
-def recurved(
+def with_shape(
     trial: Trial, place: int, shape: Shape, z: Array, scales: Scales, random: np.random.Generator
 ) -> list[Trial]:
     """Starts with another kind of curve in one place, whose input was `z`."""
-    z = z[:: max(len(z) // _SAMPLES_IN_GUESS, 1)]
+    z = z[:: max(len(z) // SHORT, 1)]
     wanted = trial.chain.curves[place](z)
     if isinstance(shape, Curve):
         return _with_users_curve(trial, place, shape, z, scales, random)
+    # Most of the input then lies within (-1, 1), where powers are well conditioned.
     centre, width = float(z.mean()), 2 * float(z.std()) or 1.0
     if isinstance(shape, Spline) and isinstance(shape.knots, tuple):
         centre, width = -scales.u_centre / scales.u_width, 1 / scales.u_width
@@ -131,29 +138,33 @@ def _with_users_curve(
     trial: Trial, place: int, shape: Curve, z: Array, scales: Scales, random: np.random.Generator
 ) -> list[Trial]:
     """The random values, and sizes of its input, that bring it nearest to the curve that is there."""
-    chain, z = trial.chain, np.sort(z)[:: max(len(z) // 100, 1)]
-    wanted, is_last, ranges = chain.curves[place](z), place == len(chain.blocks) - 1, list(shape.ranges.values())
+    chain = trial.chain
+    z = np.sort(z)[:: max(len(z) // 100, 1)]
+    wanted = chain.curves[place](z)
+    is_last = place == len(chain.blocks) - 1
+    ranges = list(shape.ranges.values())
     if place == 1 and scales.u_centre:
         # The curve has no centre of its own, so it must see the input's mean.
         first = replace(chain.filters[0], lift=scales.u_centre / scales.u_width)
-        z, chain = z + (first.lift - chain.filters[0].lift) * first.steady_gain, chain.replacing(0, first)
+        z = z + (first.lift - chain.filters[0].lift) * first.steady_gain
+        chain = chain.replacing(0, first)
     axes = [(own.low, own.high, own.is_log) for own in ranges]
     draws = _core.values_at(axes, random.random((_USERS_DRAWS, len(axes)))).reshape(_USERS_DRAWS, -1)
     draws[0] = [draw if own.guess is None else own.guess for draw, own in zip(draws[0], ranges, strict=True)]
     found = []
     for values in draws.tolist():
+        # The curve's input is likely to be of the size of a signal, or of one of its own values.
         size = random.choice([scales.u_width, scales.y_width, 1.0, *filter(None, values)]) * np.exp(random.normal())
         curve = Static(shape, tuple(values), 0.0, random.choice([-1, 1]) * z.std() / size)
-        curve = (
-            replace(curve, centre=-scales.u_centre / scales.u_width, width=1 / scales.u_width) if place == 0 else curve
-        )
+        if place == 0:
+            curve = replace(curve, centre=-scales.u_centre / scales.u_width, width=1 / scales.u_width)
         with np.errstate(all="ignore"):
             given = curve(z)
             height = 1 / scales.y_width if is_last else float(np.cov(given, wanted, bias=True)[0, 1] / given.var())
             level = -scales.y_centre * height if is_last else float(np.mean(wanted - height * given))
             error = float(np.mean((level + height * given - wanted) ** 2))
         if error < math.inf and height:
-            found.append((error, curve.giving(level * is_last, height), level))
+            found.append((error, curve.giving(level if is_last else 0.0, height), level))
     if not found:
         raise FreerunError("The curve is flat, or not finite, for all the values tried. Check it, and its ranges.")
     steady_gain = chain.filters[len(chain.blocks) - 1].steady_gain if chain.has_offset else 0.0

@@ -1,8 +1,13 @@
-"""Chains to start descents from: splits of a linear model's poles and zeros, and random ones."""
+"""Chains to start descents from: random ones, and splits of a linear model's poles and zeros between the filters.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+`Multistart` races them. The splits are of the best linear approximation (Sjöberg and Schoukens, 2012), which for a
+Gaussian input is the product of the two filters.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -10,24 +15,38 @@ from ..._base.arrays import Array
 from .chain import Block, Chain
 from .curves import Static
 from .filters import Filter
-from .fitter import ChainFitter, Trial
+from .fitter import EXACT, SHORT, ChainFitter, Trial
+from .form import Order
 
-Order: TypeAlias = tuple[int, int]
-"""Poles and zeros."""
 Factor: TypeAlias = tuple[float, ...]
 """A real polynomial of degree one or two in the delay, with coefficients of rising delay."""
 
-_DRAWS_FOR_EACH = 6
-_LATE: Factor = (0.0, 1.0)
+_UNIT_DELAY: Factor = (0.0, 1.0)
+_DRAWS_PER_SPLIT = 6
+"""Splits are drawn with replacement. Six draws for each miss any one with a chance of exp(-6)."""
+_SHUFFLE = 6
+"""Factors are allotted most important first, give or take this many places, so that those left out vary."""
+_KEEP_FILTER, _KEEP_POLE = 0.3, 0.6
+"""The chances that a random start keeps each of a known chain's: most of a good chain is right, but not all."""
+_LARGEST_RADIUS = 0.9999
+"""On the unit circle a reflection coefficient has no gradient, so no pole starts there."""
+_SPLITS, RANDOM_STARTS = 160, 24
+"""Starts in a race. Two third-order filters have up to 400 splits, and far fewer if some roots are complex."""
+_FINALISTS = 4
+"""As many as fill the vector lanes."""
+_MOST_ROUNDS = 8
+"""Only a bound on the time: a search seldom gains in more than two or three."""
+_SAME_MINIMUM = 0.005
+"""Descents into one minimum end within this share of the cost of each other."""
 
 
 def factors_of(polynomial: Array) -> list[Factor]:
     """Each of unit length. Those that matter least, being nearest to a constant or to a delay, come last."""
     polynomial = np.trim_zeros(polynomial, "b")
-    late = len(polynomial) - len(np.trim_zeros(polynomial, "f"))
-    roots = sorted((r for r in np.roots(polynomial[late:]) if r.imag >= 0), key=lambda r: abs(np.log(abs(r) + 1e-300)))
+    delay = len(polynomial) - len(np.trim_zeros(polynomial, "f"))
+    roots = sorted((r for r in np.roots(polynomial[delay:]) if r.imag >= 0), key=lambda r: abs(np.log(abs(r) + 1e-300)))
     factors = [np.array([1, -2 * r.real, abs(r) ** 2] if r.imag else [1, -r.real]) for r in roots]
-    return [tuple((factor / np.linalg.norm(factor)).tolist()) for factor in factors] + [_LATE] * late
+    return [tuple((factor / np.linalg.norm(factor)).tolist()) for factor in factors] + [_UNIT_DELAY] * delay
 
 
 class Roots(NamedTuple):
@@ -42,121 +61,211 @@ class Roots(NamedTuple):
         return cls(poles, [factor for block in filters for factor in factors_of(block.numerator)], chain.delay)
 
     def delayed(self, delay: int) -> Self:
-        """With another delay, and zeros that make up for it as well as they can."""
+        """With another delay. A longer one replaces the largest zeros, and a shorter one adds zeros at infinity."""
         zeros = sorted(self.zeros, key=lambda factor: abs(factor[0] / factor[-1]) ** (1 / (len(factor) - 1)))
-        zeros = [part for factor in zeros[:1] for part in _as_real(factor)] + zeros[1:] if delay > self.delay else zeros
-        return self._replace(
-            zeros=zeros[delay - self.delay :] if delay > self.delay else zeros + [_LATE] * (self.delay - delay),
-            delay=delay,
-        )
+        if delay <= self.delay:
+            return self._replace(zeros=zeros + [_UNIT_DELAY] * (self.delay - delay), delay=delay)
+        if zeros:
+            zeros[:1] = _as_real(zeros[0])
+        return self._replace(zeros=zeros[delay - self.delay :], delay=delay)
 
 
 def _as_real(factor: Factor) -> list[Factor]:
-    """A pair of real roots about as far from the origin, and from one, as a complex pair."""
+    """Two real roots near a complex pair's real part. They differ by a tenth, or they would move as one."""
     if len(factor) == 2:
         return [factor]
     root = -factor[1] / (2 * factor[0])
     return [(1.0, -root), (1.0, -0.9 * root)]
 
 
-def _dealt(
-    factors: Sequence[Factor], rooms: Sequence[int], random: np.random.Generator
+def _allotted(
+    factors: Sequence[Factor], degrees: Sequence[int], random: np.random.Generator
 ) -> tuple[tuple[Factor, ...], ...]:
     """A random share for each filter. A pair with no room is made real, and what then has none is left out."""
-    hands: list[list[Factor]] = [[] for _ in rooms]
-    left, rest = (
-        list(rooms),
-        [factors[place] for place in np.argsort(np.arange(len(factors)) + 6 * random.random(len(factors)))],
-    )
-    for factor in rest:
-        if fitting := [place for place, room in enumerate(left) if room >= len(factor) - 1]:
-            place = fitting[int(random.random() * len(fitting))]
-            hands[place].append(factor)
-            left[place] -= len(factor) - 1
+    shares: list[list[Factor]] = [[] for _ in degrees]
+    rooms = list(degrees)
+    queue = [factors[place] for place in np.argsort(np.arange(len(factors)) + _SHUFFLE * random.random(len(factors)))]
+    for factor in queue:
+        if places := [place for place, room in enumerate(rooms) if room >= len(factor) - 1]:
+            place = places[int(random.random() * len(places))]
+            shares[place].append(factor)
+            rooms[place] -= len(factor) - 1
         elif len(factor) == 3:
-            rest += _as_real(factor)
-    return tuple(tuple(sorted(hand)) for hand in hands)
+            queue += _as_real(factor)
+    return tuple(tuple(sorted(share)) for share in shares)
 
 
-def _product(factors: Sequence[Factor], degree: int) -> Array:
-    product: Any = np.ones(1)
-    for factor in factors:
-        product = np.convolve(product, factor)
-    return np.r_[product, np.zeros(degree + 1 - len(product))]
+def _filter(order: Order, poles: Sequence[Factor], zeros: Sequence[Factor]) -> Filter:
+    stable = []
+    for factor in poles:
+        if factor[0] and factor[-1]:
+            radius = abs(factor[-1] / factor[0]) ** (1 / (len(factor) - 1))
+            stable.append(np.array(factor) / factor[0] * min(_LARGEST_RADIUS / radius, 1) ** np.arange(len(factor)))
+    numerator = reduce(np.convolve, map(np.array, zeros), np.eye(order[1] + 1)[0])
+    denominator = reduce(np.convolve, stable, np.eye(order[0] + 1)[0])
+    return Filter.of(numerator[: order[1] + 1], denominator[: order[0] + 1])
 
 
-@dataclass
+def layout_of(chain: Chain) -> list[Order | Static]:
+    return [block.order if isinstance(block, Filter) else block for block in chain.blocks]
+
+
 class StartGenerator:
     """Makes chains of one layout, with filters scaled so that the signals between the blocks are of unit size."""
 
-    layout: Sequence[Order | Static]
-    fitter: ChainFitter
-    random: np.random.Generator
-
-    def __post_init__(self) -> None:
-        record = self.fitter.shifted(0)[0]
+    def __init__(self, layout: Sequence[Order | Static], fitter: ChainFitter, random: np.random.Generator) -> None:
+        self._layout = layout
+        self._random = random
+        self._orders = [part for part in layout if not isinstance(part, Static)]
+        record = fitter.shifted(0)[0]
         assert record.measured is not None
-        self._orders = [part for part in self.layout if not isinstance(part, Static)]
         signals = record.inputs[0], np.nan_to_num(record.measured[:, 0] - np.nanmean(record.measured))
-        self.spectrum, self._output = (np.fft.rfft(signal)[1:] * 2**0.5 / len(record) for signal in signals)
-        self.delays = np.exp(-2j * np.pi * np.arange(1, len(self.spectrum) + 1) / len(record))
-        """The values of 1 / z at which `spectrum` has the input."""
+        self._input, self._output = (np.fft.rfft(signal)[1:] * 2**0.5 / len(record) for signal in signals)
+        self._delays = np.exp(-2j * np.pi * np.arange(1, len(self._input) + 1) / len(record))
+        """The values of 1 / z at which those two spectra are."""
 
     def splits(self, roots: Roots, most: int) -> list[Trial]:
         """Every way to share the roots among the filters or, if there are more than `most`, some at random."""
         poles, zeros = zip(*self._orders, strict=True)
-        draws = range(_DRAWS_FOR_EACH * min(most, len(poles) ** (len(roots.poles) + len(roots.zeros))))
-        deals = dict.fromkeys(
-            (_dealt(roots.poles, poles, self.random), _dealt(roots.zeros, zeros, self.random)) for _ in draws
+        draws = range(_DRAWS_PER_SPLIT * min(most, len(poles) ** (len(roots.poles) + len(roots.zeros))))
+        splits = dict.fromkeys(
+            (_allotted(roots.poles, poles, self._random), _allotted(roots.zeros, zeros, self._random)) for _ in draws
         )
-        return [self.chain(list(map(self._filter, self._orders, *deal)), roots.delay) for deal in list(deals)[:most]]
+        return [self.scaled(list(map(_filter, self._orders, *split)), roots.delay) for split in list(splits)[:most]]
 
     def at_random(self, count: int, delay: int, like: Chain | None = None) -> list[Trial]:
         """With `like`, each keeps some of that chain's poles, and maybe a whole filter."""
-        trials = []
-        for _ in range(count):
-            filters = []
-            for order, known in zip(self._orders, like.filters.values() if like else [None] * 2, strict=False):
-                bends = self.fresh_bends(order[0], known)
-                taps = self.random.normal(size=order[1] + 1) * self.random.choice([0.3, 1]) ** np.arange(order[1] + 1)
-                fresh = Filter(bends, tuple(taps.tolist()))
-                filters.append(known if known and known.order == order and self.random.random() < 0.3 else fresh)
-            trials.append(self.chain(filters, delay, is_bent=like is None))
-        return trials
+        known = list(like.filters.values()) if like else [None] * len(self._orders)
+        chains = (list(map(self._random_filter, self._orders, known)) for _ in range(count))
+        return [self.scaled(filters, delay, is_curved=like is None) for filters in chains]
 
-    def fresh_bends(self, count: int, like: Filter | None) -> tuple[float, ...]:
+    def _random_filter(self, order: Order, like: Filter | None) -> Filter:
+        bends = self._random_bends(order[0], like)
+        # Half have taps that fall away, as a filter with few zeros has.
+        taps = self._random.normal(size=order[1] + 1) * self._random.choice([0.3, 1]) ** np.arange(order[1] + 1)
+        if like and like.order == order and self._random.random() < _KEEP_FILTER:
+            return like
+        return Filter(bends, tuple(taps.tolist()))
+
+    def _random_bends(self, count: int, like: Filter | None) -> tuple[float, ...]:
         """For that many poles: some of those of `like`, and the rest at random."""
-        kept = [f for f in factors_of(like.denominator) if self.random.random() < 0.6] if like else []
-        (poles,) = _dealt([*kept, *(self._random_pole() for _ in range(count))], [count], self.random)
-        return self._filter((count, 0), poles, ()).bends
+        kept = [f for f in factors_of(like.denominator) if self._random.random() < _KEEP_POLE] if like else []
+        (poles,) = _allotted([*kept, *(self._random_pole() for _ in range(count))], [count], self._random)
+        return _filter((count, 0), poles, ()).bends
 
     def _random_pole(self) -> Factor:
-        radius = 1 - np.exp(self.random.uniform(np.log(0.02), np.log(0.8)))
-        if self.random.random() < 0.5:
-            return 1.0, -radius * (1 if self.random.random() < 0.75 else -1)
-        return 1.0, -2 * radius * np.cos(np.pi * self.random.random() ** 2), radius**2
+        """Real or a pair, with a time constant of up to 50 samples. Most are of low frequency, as in sampled plants."""
+        radius = 1 - np.exp(self._random.uniform(np.log(0.02), np.log(0.8)))
+        if self._random.random() < 0.5:
+            return 1.0, -radius if self._random.random() < 0.75 else radius
+        return 1.0, -2 * radius * np.cos(np.pi * self._random.random() ** 2), radius**2
 
-    @staticmethod
-    def _filter(order: Order, poles: Sequence[Factor], zeros: Sequence[Factor]) -> Filter:
-        # A pole that is on the unit circle, or outside it, is no place to start from.
-        radii = [abs(factor[-1] / factor[0]) ** (1 / (len(factor) - 1)) if factor[0] else 0.0 for factor in poles]
-        pairs = ((np.array(factor), radius) for factor, radius in zip(poles, radii, strict=True) if radius)
-        inside = [tuple(f / f[0] * min(0.9999 / radius, 1) ** np.arange(len(f))) for f, radius in pairs]
-        return Filter.of(_product(zeros, order[1]), _product(inside, order[0]))
-
-    def chain(self, filters: list[Filter], delay: int, is_bent: bool = False) -> Trial:
-        """With `is_bent`, the curves are random too, so that a system with no linear part is not missed."""
-        spectrum, blocks, rest = self.spectrum * self.delays**delay, list[Block](), iter(filters)
-        for place, part in enumerate(self.layout):
+    def scaled(self, filters: list[Filter], delay: int, is_curved: bool = False) -> Trial:
+        """With `is_curved`, the curves are random too, so that a system with no linear part is not missed."""
+        spectrum = self._input * self._delays**delay
+        blocks = list[Block]()
+        rest = iter(filters)
+        for place, part in enumerate(self._layout):
             if isinstance(part, Static):
-                bumps = self.random.normal(size=len(part.values)) * (0.5 if is_bent else 0)
-                blocks.append(part.with_values((part.values + bumps).tolist()))
+                # Half the signal's size is enough to turn a straight curve back on itself.
+                changes = self._random.normal(0, 0.5 if is_curved else 0, len(part.values))
+                blocks.append(part.with_values((part.values + changes).tolist()))
                 continue
             block = next(rest)
-            spectrum = spectrum * block.response(self.delays)
+            spectrum = spectrum * block.response(self._delays)
             gain = 1 / max(float(np.linalg.norm(spectrum)), 1e-12)
-            if place == len(self.layout) - 1 or len(filters) == 1:
-                gain *= -1 if np.vdot(spectrum, self._output).real < 0 else 1
+            if (place == len(self._layout) - 1 or len(filters) == 1) and np.vdot(spectrum, self._output).real < 0:
+                gain = -gain
             spectrum = spectrum * gain
             blocks.append(block.scaled(gain))
         return Trial(Chain(tuple(blocks), delay))
+
+    def with_new_poles(self, chain: Chain, count: int) -> Iterator[Chain]:
+        """Chains that respond alike, with some of one filter's poles drawn anew and its taps by least squares."""
+        places = [place for place, block in chain.filters.items() if block.bends]
+        for place in (places * count)[:count]:
+            old = chain.filters[place]
+            bends = self._random_bends(len(old.bends), old)
+            filters = [*(Filter(bends, tuple(unit)) for unit in np.eye(len(old.taps))), old]
+            rows = np.array([self._input * block.response(self._delays) for block in filters]).T
+            rows = np.r_[rows.real, rows.imag]
+            taps = np.linalg.lstsq(rows[:, :-1], rows[:, -1], rcond=1e-3)[0]  # The cutoff bars huge taps that cancel.
+            yield chain.replacing(place, replace(old, bends=bends, taps=tuple(taps.tolist())))
+
+    def with_filters_of(self, chain: Chain, split: Chain) -> Chain:
+        """`chain` with the other's filters, scaled so that its curve's input keeps its size and sign."""
+        old, new = (self._input * self._delays**each.delay for each in (chain, split))
+        for place, block in split.filters.items():
+            old = old * chain.filters[place].response(self._delays)
+            new = new * block.response(self._delays)
+            gain = float(np.copysign(np.linalg.norm(old) / (np.linalg.norm(new) or 1), np.vdot(new, old).real))
+            new = gain * new
+            chain = chain.replacing(place, replace(block, lift=chain.filters[place].lift).scaled(gain))
+        return replace(chain, delay=split.delay)
+
+
+class Multistart:
+    """Successive halving: many starts take a few steps on an excerpt, and the best few go on to all the data."""
+
+    def __init__(self, fitter: ChainFitter, random: np.random.Generator) -> None:
+        self._fitter = fitter
+        self._random = random
+        self.short = fitter.excerpt(SHORT)
+        self.finalists: list[Trial] = []
+        """Of every race so far, best first."""
+        self.leader: Trial | None = None
+        """The best so far, even within the first race."""
+
+    def run(self, layout: Sequence[Order | Static], linear: Roots, delays: range, reserve: float) -> Trial:
+        """From the `linear` model's roots, in rounds until one gains nothing or only `reserve` seconds are left."""
+        generator = StartGenerator(layout, self.short, self._random)
+        best = self.race([*generator.splits(linear, _SPLITS), *generator.at_random(RANDOM_STARTS // 3, linear.delay)])
+        for _ in range(_MOST_ROUNDS):
+            if self._fitter.kernels.control.seconds_left < reserve:
+                self._fitter.kernels.is_hurried = True
+                break
+            before = best.cost
+            if best.cost > EXACT:
+                best = self.race(self.resplit(best, layout, delays), best)
+            if best.cost > EXACT:
+                starts = generator.at_random(RANDOM_STARTS, best.chain.delay, like=best.chain)
+                best = self.race(starts + generator.at_random(RANDOM_STARTS, best.chain.delay), best)
+            if best.cost >= (1 - _SAME_MINIMUM) * before:
+                break
+        return best
+
+    def resplit(self, best: Trial, layout: Sequence[Order | Static], delays: range) -> list[Trial]:
+        """Splits of the best chain's own roots, which are far truer than a linear model's. Some have nearby delays."""
+        generator = StartGenerator(layout, self.short, self._random)
+        roots = Roots.of(best.chain)
+        starts = []
+        for delay in range(max(roots.delay - 2, delays.start), min(roots.delay + 2, delays.stop)):
+            starts += generator.splits(roots.delayed(delay), _SPLITS // (2 if delay == roots.delay else 8))
+        return starts
+
+    def race(self, starts: Sequence[Trial], best: Trial | None = None) -> Trial:
+        """A curve that starts straight is solved for in the first step, so three are enough to rank the starts."""
+        trials = self.short.descend(starts, 3)
+        self.leader = self.leader or trials[0]
+        trials = self.short.descend(trials[: max(len(trials) // 4, 2 * _FINALISTS)], 12)[: 3 * _FINALISTS]
+        # Copies of one minimum are dropped, and so is a trial that is too far behind to catch up.
+        distinct = [t for n, t in enumerate(trials) if n == 0 or t.cost > (1 + _SAME_MINIMUM / 10) * trials[n - 1].cost]
+        distinct = [t for t in distinct[:_FINALISTS] if t.cost <= 30 * distinct[0].cost + EXACT]
+        finalists = (
+            self._fitter.descend(distinct, 25) if self._fitter is self.short else self._fitter.adopt(distinct, 25)
+        )
+        if best is None or finalists[0].cost < best.cost:
+            # Near an exact fit, rounding in a finite difference would stall the descent.
+            best = finalists[0] = self._fitter.descend(finalists[:1], 100, 1e-5, is_final=finalists[0].cost < 1e-4)[0]
+        self.finalists = sorted([*self.finalists, *finalists], key=lambda trial: trial.cost)
+        self.leader = self.finalists[0]
+        self._fitter.kernels.control.progress.show("Searching", best=best.cost)
+        return best
+
+    def runners_up(self) -> list[Trial]:
+        """Other minima, best first. Beyond 1.5 times the least cost, a better curve would not make up the gap."""
+        kept = self.finalists[:1]
+        for trial in self.finalists:
+            if (1 + _SAME_MINIMUM / 2) * kept[-1].cost < trial.cost < 1.5 * kept[0].cost:
+                kept.append(trial)
+        return kept[1:]

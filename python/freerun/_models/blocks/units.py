@@ -16,6 +16,7 @@ from .curves import Static
 from .filters import DELAYS, Filter
 
 _LEAST_STEADY_SHARE = 0.1
+"""Of the peak gain. A smaller steady gain is poorly estimated, and would make a poor unit."""
 
 
 class Scales(NamedTuple):
@@ -29,16 +30,17 @@ class Scales(NamedTuple):
 
 def in_users_units(chain: Chain, scales: Scales, training: Training, states: Array) -> tuple[Chain, Array]:
     """Also converts `states`, which has a column for each."""
-    blocks, states, first = list[Block](), states.copy(), 0
-    centre, width, offset = scales.u_centre, scales.u_width, 0.0
-    for place, block in enumerate(chain.blocks):
-        after = chain.blocks[place + 1] if place + 1 < len(chain.blocks) else None
+    blocks = list[Block]()
+    states = states.copy()
+    centre, width = scales.u_centre, scales.u_width
+    offset = 0.0
+    for place, (block, columns) in enumerate(chain.by_block(range(len(chain.states)))):
+        after = chain.curves.get(place + 1)
         if isinstance(block, Filter):
-            states[:, first : first + block.states] = (
-                width * states[:, first : first + block.states] + centre * block.settled
-            )
-            first += block.states
-            gain = scales.y_width / width if after is None else _gain_before(after, block, width)
+            states[:, columns] = width * states[:, columns] + centre * block.settled
+            gain = scales.y_width / width if after is None else 1 / _unit(block)[0]
+            if after and after.is_users:
+                gain = 1 / (width * after.width)
             blocks.append(replace(block, lift=0.0).scaled(gain))
             centre, width = gain * block.steady_gain * (centre - width * block.lift), gain * width
             offset = scales.y_centre + scales.y_width * chain.offset - centre if after is None else 0.0
@@ -57,34 +59,29 @@ def scaled(chain: Chain, scales: Scales, training: Training) -> Chain:
     chain, _ = in_users_units(chain, Scales(), training, np.zeros((0, len(chain.states))))
     lift = scales.u_centre / scales.u_width
     for place, curve in chain.curves.items():
-        level = -scales.y_centre * (place == len(chain.blocks) - 1)
+        centre = -lift if place == 0 else 0.0
+        level = -scales.y_centre if place == len(chain.blocks) - 1 else 0.0
         height = 1 / (scales.y_width if place == max(chain.curves) else scales.u_width)
-        chain = chain.replacing(
-            place, curve.seeing(-lift * (place == 0), 1 / scales.u_width).giving(level * height, height)
-        )
-    chain = chain.replacing(0, replace(chain.filters[0], lift=lift)) if 0 in chain.filters else chain
-    return replace(chain, offset=(chain.offset - scales.y_centre) / scales.y_width * chain.has_offset)
+        chain = chain.replacing(place, curve.seeing(centre, 1 / scales.u_width).giving(level * height, height))
+    if 0 in chain.filters:
+        chain = chain.replacing(0, replace(chain.filters[0], lift=lift))
+    return replace(chain, offset=(chain.offset - scales.y_centre) / scales.y_width if chain.has_offset else 0.0)
 
 
 def _unit(block: Filter) -> tuple[float, bool]:
     """The gain that is taken for one, and whether it is the steady gain."""
-    peak, numerator = float(np.abs(block.response(DELAYS)).max()), block.numerator
+    peak = float(np.abs(block.response(DELAYS)).max())
     if abs(block.steady_gain) > _LEAST_STEADY_SHARE * peak:
         return float(block.steady_gain), True
-    return float(
-        np.copysign(peak, numerator[np.argmax(np.abs(numerator) > 0.1 * np.abs(numerator).max())])
-    ) or 1.0, False
-
-
-def _gain_before(curve: Block, block: Filter, width: float) -> float:
-    assert isinstance(curve, Static)
-    return 1 / (width * curve.width) if curve.is_users else 1 / _unit(block)[0]
+    # The sign is that of the first coefficient that is clearly not noise.
+    sizes = np.abs(block.numerator)
+    return float(np.copysign(peak, block.numerator[np.argmax(sizes > 0.1 * sizes.max())])) or 1.0, False
 
 
 def _has_level(chain: Chain) -> bool:
     """Whether the last curve can take the output's offset into its own level."""
-    last, curve = chain.blocks[-1], chain.curves[max(chain.curves)]
-    return isinstance(last, Static) or (not curve.is_users and _unit(last)[1])
+    last = chain.blocks[-1]
+    return isinstance(last, Static) or (not chain.curves[max(chain.curves)].is_users and _unit(last)[1])
 
 
 def _output_scale(chain: Chain, place: int, scales: Scales, training: Training) -> tuple[float, float]:
@@ -95,7 +92,7 @@ def _output_scale(chain: Chain, place: int, scales: Scales, training: Training) 
     assert isinstance(rest[0], Filter)
     unit = _unit(rest[0])[0]
     if len(rest) == 1:
-        return (scales.y_centre + scales.y_width * chain.offset) * _has_level(chain), scales.y_width * unit
+        return scales.y_centre + scales.y_width * chain.offset if _has_level(chain) else 0.0, scales.y_width * unit
     if isinstance(rest[1], Static) and rest[1].is_users:
         return 0.0, unit / rest[1].width
     # Between two built-in curves nothing sets the scale, so the first keeps the input's mean and spread.

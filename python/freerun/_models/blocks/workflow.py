@@ -12,15 +12,13 @@ from ..._data import Records
 from ..._estimation.uncertainty import Uncertainty
 from ..._search import Control, Result
 from ..lagged import Training
-from . import named, noise
 from .chain import Chain
 from .errors import uncertainty
+from .estimation import Estimate, estimate
 from .filters import Filter
 from .fitted import Fitted, Noise, training_runs
-from .fitter import Trial
-from .fitting import Fitting
 from .form import Form
-from .units import Scales, in_users_units, scaled
+from .units import in_users_units
 
 _FEWEST_SAMPLES, _SAMPLES_FOR_A_VALUE = 20, 5
 
@@ -38,47 +36,26 @@ class Request:
 
 def fit(request: Request, control: Control) -> tuple[Fitted | None, Result | None]:
     """After Ctrl-C, it gives the best so far if there is one."""
-    training, method = _checked_training(request), control.options.method
-    fitting, result, noisy = None, None, None
-    try:
-        fitting = Fitting(request.form, training, control, request.threads, request.loss == "huber")
-        if method is None:
-            trials = [fitting.by_default_search()]
-        elif request.ranges is None:
-            trials, result = named.in_lattices(method, fitting)
-        else:
-            chains, result = named.in_coefficients(method, fitting, request.ranges)
-            if not request.polish or control.is_interrupted:
-                at_rest = np.zeros((len(training.lengths), len(chains[0].states)))
-                return _finished(
-                    *in_users_units(chains[0], Scales(), training, at_rest), request, fitting, result
-                ), result
-            trials = [Trial(scaled(chain, fitting.scales, training)) for chain in chains]
-        fitting.latest = trials[0]
-        if (request.polish or method is None) and not control.is_interrupted:
-            fitting.latest = fitting.polished(trials) if method else trials[0]
-            if request.form.process_noise:
-                noisy = noise.by_likelihood(fitting, fitting.latest)
-                fitting.latest = fitting.with_starts(noisy.chain, noisy.colour.taps[0])
-    except KeyboardInterrupt:
-        control.is_interrupted = True
-    if not fitting or not fitting.latest:
-        return None, None
-    chain, _, starts = fitting.latest
-    shape = len(training.longer_than(chain.delay).lengths), len(chain.states)
-    starts = starts if starts is not None and starts.shape == shape else np.zeros(shape)
-    errors = (
-        None
-        if control.is_interrupted
-        else uncertainty(fitting, Trial(chain, starts=starts), noisy.colour.taps[0] if noisy else 0.0)
+    training = _checked_training(request)
+    best = estimate(
+        request.form,
+        training,
+        control,
+        loss=request.loss,
+        polish=request.polish,
+        ranges=request.ranges,
+        threads=request.threads,
     )
+    fitting, (chain, _, starts), noisy, result = best.fitting, best.trial, best.noise, best.search
+    assert starts is not None
+    errors = None if control.status else uncertainty(fitting, best.trial, noisy.colour.taps[0] if noisy else 0.0)
     own, starts = in_users_units(chain, fitting.scales, training, starts)
     if not noisy:
-        return _finished(own, starts, request, fitting, result, errors), result
+        return _finished(own, starts, request, best, errors), result
     ((place, before),) = chain.curves.items()
     colour = Filter(noisy.colour.bends, (abs(noisy.colour.taps[0] * own.curves[place].width / before.width),))
-    found = Noise(colour, math.exp(noisy.sensor) * fitting.scales.y_width)
-    return _finished(own, starts, request, fitting, result, errors, found), result
+    found = Noise(colour, math.exp(noisy.log_output_std) * fitting.scales.y_width)
+    return _finished(own, starts, request, best, errors, found), result
 
 
 def _checked_training(request: Request) -> Training:
@@ -105,11 +82,11 @@ def _finished(
     chain: Chain,
     starts: Array,
     request: Request,
-    fitting: Fitting,
-    result: Result | None,
+    best: Estimate,
     errors: Uncertainty | None = None,
     found: Noise | None = None,
 ) -> Fitted:
+    fitting, result = best.fitting, best.search
     training, kernels = fitting.training.longer_than(chain.delay), fitting.kernels
     runs, start = training_runs(chain, starts[: len(training.lengths)], training)
     if not np.isfinite(runs).all():
@@ -120,6 +97,7 @@ def _finished(
     if (count := fitting.final_fitter(chain).samples) < _SAMPLES_FOR_A_VALUE * len(chain.values):
         notes.append(f"{count} samples are few for {len(chain.values)} values. Score the model on other data.")
     notes += ["The training error is with the process noise off, as simulate has it."] * bool(found)
+    notes += best.notes
     how = (
         result.message
         if result
