@@ -1,3 +1,4 @@
+import itertools
 import os
 import pickle
 import signal
@@ -13,8 +14,11 @@ from scipy.signal import butter, cheby1, freqz, lfilter
 
 import freerun as fr
 from benches.block_systems import SATURATING, VERIFICATION, System, random_system
+from freerun._models.blocks.estimation import estimate
 from freerun._models.blocks.filters import Filter
 from freerun._models.blocks.fitting import Fitting
+from freerun._models.lagged import Training
+from freerun._search import Control, Halted, Options
 
 U, NEW, WHITE = np.random.default_rng(0).normal(size=(3, 1500))
 ONE = (np.ones(1), np.ones(1))
@@ -224,6 +228,7 @@ def test_process_noise_is_told_from_the_curve(pole):
     assert fitted.simulate(fr.Data(NEW), noise="mean")[100:] == pytest.approx(mean[100:], abs=1e-4)
     assert fitted.score(data, noise="mean").rmse < fitted.score(data).rmse
     assert str(pickle.loads(pickle.dumps(fitted))) == str(fitted)
+    assert "dither" in str(fitted)
 
 
 def test_process_noise_outlives_a_start_that_wastes_poles_on_a_line(monkeypatch):
@@ -269,6 +274,45 @@ def test_ctrl_c_gives_the_best_so_far():
     with pytest.raises(fr.Interrupted) as caught:
         cubic().fit(noisy(CUBIC), method=fr.optimizers.SADE(population=40, generations=10**7), seed=0)
     assert error(caught.value.best, CUBIC) < 50
+
+
+def stopped_at(monkeypatch, descents, stop):
+    """A control that runs out of time, or meets Ctrl-C, after that many descents."""
+    control, counter, check = Control.plain(0, False), itertools.count(), Control.check
+
+    def counted(self):
+        if self is control and next(counter) == descents:
+            raise KeyboardInterrupt if stop == "interrupted" else Halted(stop)
+        check(self)
+
+    monkeypatch.setattr(Control, "check", counted)
+    return control
+
+
+@pytest.mark.parametrize("stop", ["time", "interrupted"])
+@pytest.mark.parametrize("descents", [0, 1, 5, 14])
+def test_a_halted_search_gives_the_stated_form(monkeypatch, descents, stop):
+    control = stopped_at(monkeypatch, descents, stop)
+    found = estimate(fr.WienerHammerstein((2, 1), fr.Sigmoids(2))._form, Training.of(noisy(CUBIC)), control)
+    first, curve, last = found.trial.chain.blocks
+    assert (control.status, first.order, curve.shape, last.order) == (stop, (2, 2), fr.Sigmoids(2), (1, 1))
+    assert found.fitting.final_fitter(found.trial.chain).cost(found.trial) < 20
+
+
+@pytest.mark.parametrize("method", [None, fr.optimizers.JADE()])
+def test_a_limit_that_has_passed_still_gives_a_model(method):
+    control = Control(Options(method, 0, 1, None, 1e-9, None, False), tuple)
+    found = estimate(cubic(process_noise=True)._form, Training.of(noisy(CUBIC)), control)
+    assert (control.status, found.noise, found.trial.chain.blocks[1].shape) == ("time", None, fr.Polynomial(3))
+    assert "before it reached the process noise" in found.notes[-1]
+    assert found.fitting.final_fitter(found.trial.chain).cost(found.trial) < 100
+
+
+def test_the_one_step_criterion_finds_the_noises_colour():
+    training = Training.of(fr.Data(U, CUBIC.response(U) + lfilter([0.01], [1, -1.2, 0.5], WHITE)))
+    found = estimate(cubic()._form, training, Control.plain(0, False), criterion="one_step")
+    assert found.whitener == pytest.approx([1, -1.2, 0.5, *[0] * 6], abs=0.1)
+    assert np.roots(found.trial.chain.blocks[2].denominator) == pytest.approx([0.8], abs=0.02)
 
 
 @pytest.mark.parametrize(

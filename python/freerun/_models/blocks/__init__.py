@@ -2,7 +2,7 @@
 
 A `chain.Chain` of `filters` and `curves` is a difference equation, so the engine runs it. `estimation.estimate` is the
 way into a fit. A `fitter` fits chains to some records. In `fitting`, the default search races many `starts`, and
-`sizes` settles the curves. `noise` refits by `likelihood`, and `named` is for the population optimisers.
+`sizes` settles the curves. `noise` refits by likelihood, and `named` is for the population optimisers.
 """
 
 from .curves import Curve, Polynomial, Sigmoids, Spline

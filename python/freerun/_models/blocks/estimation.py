@@ -11,8 +11,7 @@ from . import named
 from .fitter import Trial
 from .fitting import Fitting
 from .form import Form
-from .likelihood import NoisyChain
-from .noise import NoiseSearch
+from .noise import NoiseSearch, NoisyChain
 from .units import in_users_units, scaled
 
 
@@ -89,6 +88,6 @@ def _by_named_method(method: Any, fitting: Fitting, ranges: Any) -> tuple[list[T
     trials = [Trial(scaled(chain, fitting.scales, fitting.training)) for chain in chains]
     # These start at rest in the user's units, whose states are an affine function of the scaled ones.
     best = trials[0].chain
-    _, (zero, one) = in_users_units(best, fitting.scales, fitting.training, np.outer([0, 1], np.ones(len(best.states))))
+    _, (zero, one) = in_users_units(best, fitting.scales, fitting.training, np.ones((2, len(best.states))) * [[0], [1]])
     trials[0] = Trial(best, starts=np.tile(zero / (zero - one), (len(fitting.final_fitter(best).records), 1)))
     return trials, result

@@ -59,6 +59,11 @@ class KernelCache:
             self._simulators[key] = Simulator(graph())
         return self._simulators[key]
 
+    def has_more_than(self, seconds: float) -> bool:
+        """Whether there is time for an optional stage."""
+        self.is_hurried |= self.control.seconds_left < seconds
+        return self.control.seconds_left >= seconds
+
     def begin_overtime(self) -> None:
         """Lets descents go on after a halt, for half of what `control` allows. The rest is for building the model."""
         now = time.monotonic()

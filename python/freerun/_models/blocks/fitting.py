@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.arrays import Array
-from ..._base.errors import FreerunError, FreerunWarning
+from ..._base.errors import FreerunError, FreerunWarning, Interrupted
 from ..._data import Data
 from ..._data.experiment import Experiment
 from ..._estimation.autocorrelation import autocorrelation_time
@@ -26,7 +26,7 @@ from .sizes import CurveChooser, SizeCriterion, with_shape
 from .starts import RANDOM_STARTS, Multistart, Roots, StartGenerator, factors_of
 from .units import Scales
 
-_SAMPLES_IN_LINEAR_FIT, _SAMPLES_IN_SEARCH = 8000, 24_000
+_SAMPLES_IN_SEARCH = 24_000
 """More would sharpen the values, which the polish does anyway, but seldom change which minimum wins."""
 _SAMPLES_PER_SECOND = 3000
 """About what one core searches with stated orders. A time limit shortens the search's excerpt to match."""
@@ -66,6 +66,7 @@ class Fitting:
         self._multistart: Multistart | None = None
         # Optional stages leave half of a time limit for the curves and the polish, and more for a process noise.
         self._reserve = control.seconds_left * (0.75 if form.process_noise else 0.5)
+        self._samples = int(np.clip(_SAMPLES_PER_SECOND * control.seconds_left, SHORT, _SAMPLES_IN_SEARCH))
 
         u, y = training.signals[:, 1], training.measured[:, 0]
         if is_robust:
@@ -89,7 +90,8 @@ class Fitting:
     def _best_linear_approximation(self, fitter: ChainFitter) -> Roots:
         order = None if self.form.orders is None else max(map(sum, zip(*self.form.orders, strict=True)))
         first = len(fitter.whitener) - 1
-        records = [record for record in fitter.excerpt(_SAMPLES_IN_LINEAR_FIT).records if len(record) > first]
+        # It only gives starts, so a third of the search's samples do.
+        records = [record for record in fitter.excerpt(self._samples // 3).records if len(record) > first]
         data = [
             Data(*(whitened(signal, fitter.whitener)[first:] for signal in (r.inputs, r.measured))) for r in records
         ]
@@ -104,8 +106,14 @@ class Fitting:
         return Roots(factors_of(denominator), factors_of(numerator[delay:]), delay)
 
     def _fit_linear(self, order: int | None, data: list[Data], weights: Any, loss: Any) -> Linear:
-        with warnings.catch_warnings(action="ignore", category=FreerunWarning):
-            return Linear(order).fit(data, loss=loss, weights=weights, threads=self.kernels.threads, progress=False)
+        try:
+            with warnings.catch_warnings(action="ignore", category=FreerunWarning):
+                return Linear(order).fit(data, loss=loss, weights=weights, threads=self.kernels.threads, progress=False)
+        except Interrupted as stop:
+            self.control.is_interrupted = True
+            if isinstance(stop.best, Linear):
+                return stop.best
+            raise
 
     @property
     def _linear_start(self) -> Roots:
@@ -114,17 +122,15 @@ class Fitting:
 
     def by_default_search(self) -> Trial:
         """Polished, on all the records."""
-        samples = int(np.clip(_SAMPLES_PER_SECOND * self.control.seconds_left, SHORT, _SAMPLES_IN_SEARCH))
-        fitter = replace(self.fitter.excerpt(samples), setup=_ROBUST if self.is_robust else HELD)
-        self.kernels.is_hurried |= samples < _SAMPLES_IN_SEARCH and fitter.samples < self.fitter.samples
+        fitter = replace(self.fitter.excerpt(self._samples), setup=_ROBUST if self.is_robust else HELD)
+        self.kernels.is_hurried |= self._samples < _SAMPLES_IN_SEARCH and self._samples // 3 < self.fitter.samples
         self.latest = plain = self.polished(self._searched(fitter)[:1])
         whole = self.final_fitter(plain.chain)
         residuals = np.nan_to_num(whole.residuals(plain))
         correlation_time = autocorrelation_time(residuals[:, None])
         if plain.cost < _NOISY or correlation_time < _COLOURED or fitter.samples < _FEWEST_TO_WHITEN:
             return plain
-        if self.control.seconds_left < self._reserve:
-            self.kernels.is_hurried = True
+        if not self.kernels.has_more_than(self._reserve):
             return plain
         # Strong coloured noise hides the split of poles and zeros, which shows where that noise is weak.
         fitter = replace(fitter, whitener=self._whitener(residuals), setup=HELD)
@@ -281,13 +287,13 @@ class Fitting:
         return trial
 
     def _first_usable(self, fitter: ChainFitter) -> Trial:
-        """From the leader of an unfinished race, or from a few splits. A curve of no stated size gets a middle one."""
+        """From the leader of an unfinished race, or from a few starts. A curve of no stated size gets a middle one."""
         if self._multistart and self._multistart.leader:
             starts = [self._multistart.leader]
         else:
             options = self._order_options(fitter)
             generator = StartGenerator(self.layout(options[len(options) // 2]), fitter, self.random)
-            starts = generator.splits(self._linear_start, 8)
+            starts = generator.splits(self._linear_start, 8) + generator.at_random(8, self._linear_start.delay)
         trial = fitter.adopt(starts, 5)[0]
         for place, stated in self.form.shapes.items():
             sizes = (stated or Spline()).options()

@@ -221,12 +221,10 @@ class Multistart:
         generator = StartGenerator(layout, self.short, self._random)
         best = self.race([*generator.splits(linear, _SPLITS), *generator.at_random(RANDOM_STARTS // 3, linear.delay)])
         for _ in range(_MOST_ROUNDS):
-            if self._fitter.kernels.control.seconds_left < reserve:
-                self._fitter.kernels.is_hurried = True
+            if best.cost <= EXACT or not self._fitter.kernels.has_more_than(reserve):
                 break
             before = best.cost
-            if best.cost > EXACT:
-                best = self.race(self.resplit(best, layout, delays), best)
+            best = self.race(self.resplit(best, layout, delays), best)
             if best.cost > EXACT:
                 starts = generator.at_random(RANDOM_STARTS, best.chain.delay, like=best.chain)
                 best = self.race(starts + generator.at_random(RANDOM_STARTS, best.chain.delay), best)
