@@ -36,6 +36,8 @@ _FINALISTS = 4
 """As many as fill the vector lanes."""
 _MOST_ROUNDS = 8
 """Only a bound on the time: a search seldom gains in more than two or three."""
+_POOR = 20.0
+"""An NMSE at which the delay is in doubt too: an even curve or a strong noise hides it from a linear model."""
 _SAME_MINIMUM = 0.005
 """Descents into one minimum end within this share of the cost of each other."""
 
@@ -227,7 +229,10 @@ class Multistart:
             best = self.race(self.resplit(best, layout, delays), best)
             if best.cost > EXACT:
                 starts = generator.at_random(RANDOM_STARTS, best.chain.delay, like=best.chain)
-                best = self.race(starts + generator.at_random(RANDOM_STARTS, best.chain.delay), best)
+                starts += generator.at_random(RANDOM_STARTS, best.chain.delay)
+                if best.cost > _POOR:
+                    starts += [t for delay in delays[:4] for t in generator.at_random(RANDOM_STARTS // 4, delay)]
+                best = self.race(starts, best)
             if best.cost >= (1 - _SAME_MINIMUM) * before:
                 break
         return best
