@@ -12,6 +12,11 @@ from hypothesis import strategies as st
 
 import freerun as fr
 from benches.narx_systems import KNOWN, PLANTS
+from freerun._models.lagged import Training
+from freerun._models.narx import fitting
+from freerun._models.narx.delays import likely_delays
+from freerun._models.narx.problem import Job
+from freerun._search import Control
 
 from .plants import quadratic_signals
 
@@ -136,11 +141,11 @@ def test_an_offset_does_not_worsen_the_free_run(to_u, to_y):
 
 
 @pytest.mark.parametrize("model", [small(), fr.Linear()])
-def test_a_wild_sample_is_named_and_can_be_resisted(model):
-    spoilt = fr.Data(U, np.where(np.arange(len(U)) == 123, -999, NOISY))
-    with pytest.warns(fr.FreerunWarning, match="row 123.*huber"):
-        model.fit(spoilt)
-    assert model.fit(spoilt, loss="huber").terms["y[k-1]"] == pytest.approx(0.5, abs=0.01)
+def test_the_huber_loss_resists_heavy_tails(model):
+    noise = np.random.default_rng(2).standard_t(1.5, len(U)).clip(-100, 100)
+    data = fr.Data(U, fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]": 1}).simulate(fr.Data(U)) + 0.03 * noise)
+    terms = model.fit(data, loss="huber").terms
+    assert terms == pytest.approx({"y[k-1]": 0.5, "u[k-1]": 1}, abs=0.01)
 
 
 def test_weights_of_zero_leave_samples_out():
@@ -260,6 +265,85 @@ def test_ctrl_c_gives_the_best_so_far():
     with pytest.raises(fr.Interrupted) as caught:
         small().fit(fr.Data(U, NOISY), method=fr.narx.MPOGA(0.99, generations=10**6), seed=0)
     assert caught.value.best.score(fr.Data(U, Y)).nmse < 5
+
+
+class StopsAt(Control):
+    """Runs out of time, or hears Ctrl-C, at one of a search's checks."""
+
+    checks = last = 0
+    how = "time"
+
+    def check(self):
+        self.checks += 1
+        if self.checks == self.last:
+            if self.how == "interrupted":
+                raise KeyboardInterrupt
+            self._deadline = self.polish_deadline = 0.0
+        super().check()
+
+
+def searched(model, data, control=None, method=None, loss="squares", polish=True):
+    job = Job(Training.of(data), True, 1, control or Control.plain(0, False))
+    return fitting.fitted(model._chooser(method, polish), job, "auto", loss, polish)[0]
+
+
+SEARCHES = {
+    "default": (fr.NARX(), {}),
+    "huber": (small(), {"loss": "huber"}),
+    "frols": (small(), {"method": fr.narx.FROLS()}),
+    "noise terms": (small(e_lags=2), {"method": fr.narx.FROLS(), "polish": False}),
+    "mpoga": (small(), {"method": fr.narx.MPOGA(0.99, generations=10)}),
+    "stated": (fr.NARX(terms=list(S)), {}),
+    "linear": (fr.Linear(), {}),
+    "order": (fr.Linear(2), {}),
+}
+
+
+@pytest.mark.parametrize("how", ["time", "interrupted"])
+@pytest.mark.parametrize(("model", "options"), SEARCHES.values(), ids=SEARCHES)
+def test_a_search_stopped_anywhere_has_a_model_and_says_why(model, options, how):
+    whole = StopsAt.plain(0, False)
+    searched(model, fr.Data(U, NOISY), whole, **options)
+    assert whole.status is None
+    for last in set(np.linspace(1, whole.checks, 6).astype(int)):
+        control = StopsAt.plain(0, False)
+        control.last, control.how = last, how
+        assert searched(model, fr.Data(U, NOISY), control, **options).cost < 0.1
+        assert control.status == how
+        assert control.checks <= last + 4
+
+
+@pytest.mark.parametrize(("model", "options"), SEARCHES.values(), ids=SEARCHES)
+def test_a_search_with_no_time_at_all_has_a_model(model, options):
+    control = Control.plain(0, False, 1e-9)
+    outcome = searched(model, fr.Data(U, NOISY), control, **options)
+    assert control.status == "time"
+    assert outcome.fit.terms
+    assert np.isfinite(outcome.cost)
+
+
+def test_the_search_for_a_dead_time_obeys_a_time_limit():
+    training, control = Training.of(fr.Data(U, np.roll(NOISY, 20))), Control.plain(0, False, 1e-9)
+    assert likely_delays(training, 1) == [21]
+    assert likely_delays(training, 1, control) == [0]
+    assert control.status == "time"
+
+
+def test_each_step_that_alters_the_model_leaves_a_note():
+    assert not searched(small(), fr.Data(U, NOISY)).notes
+
+    u, e = np.random.default_rng(0).uniform(-1, 1, (2, 600))
+    y = scipy.signal.lfilter([1], [1, 1.7, 0.8], np.convolve(u, [0, 1, 0.81])[:600] + 0.1 * e)
+    for loss in ("squares", "huber"):
+        (note,) = searched(fr.Linear(), fr.Data(u, y), loss=loss).notes
+        assert "one step ahead" in note
+
+    u = held_steps(0, 300, 10)
+    saturating = fr.Data(u, np.tanh(scipy.signal.lfilter([0, 0.3], [1, -0.9], u)))
+    chosen, drawn = searched(fr.NARX(2, 2, 3), saturating).notes
+    assert "median run" in chosen
+    assert "drawn towards" in drawn
+    assert searched(fr.NARX(2, 2, 3), saturating, polish=False).notes == [chosen]
 
 
 @given(seed=st.integers(0, 10**6), pole=st.floats(-0.9, 0.9).filter(lambda a: abs(a) > 0.05), lag=st.integers(0, 2))

@@ -214,8 +214,8 @@ class Polynomial:
     ) -> Polynomial: ...
     def simulate(self, rows: Array) -> Array:
         """The outputs, row after row, from the longest lag on."""
-    def predict(self, rows: Array, blind: Array, horizon: int) -> Array:
-        """The same, but running each from `horizon` rows before it on `blind`, where nothing is fed back."""
+    def predict(self, rows: Array, open_loop: Array, horizon: int) -> Array:
+        """The same, but running each from `horizon` rows before it on `open_loop`, where nothing is fed back."""
 
 @final
 class Regression:
@@ -229,15 +229,22 @@ class Regression:
         backend: str,
         threads: int | None,
     ) -> Regression: ...
-    def refine(self, guesses: Sequence[Sequence[_Fit]], iterations: int, tolerance: float) -> list[tuple[_Fit, float]]:
-        """Each model, from the best of its guesses, with its sum of squared weighted errors."""
+    def refine(
+        self, guesses: Sequence[Sequence[_Fit]], iterations: int, tolerance: float, seconds: float = ...
+    ) -> list[tuple[_Fit, float]]:
+        """Each model, from the best of its guesses, with its sum of squared weighted errors.
+
+        After `seconds`, each stays where it has got to. The other calls that take `seconds` raise TimeoutError.
+        """
     def outputs(self, model: _Fit) -> Array:
         """One output after another."""
-    def products(self, model: _Fit, extra: Sequence[int], folds: int) -> list[Array]:
-        """[J r]' [J r] for each fold and then for the leads. J is by the terms, `extra` and the starts."""
+    def products(self, model: _Fit, extra: Sequence[int], cuts: Sequence[int]) -> list[Array]:
+        """[J r]' [J r] of the rows between `cuts`, and then of the leads. J is by the terms, `extra` and the starts."""
     def rows(self, model: _Fit, samples: int) -> list[Array]:
         """Each record's first rows of [J r], flat."""
-    def survey(self, model: _Fit, candidates: Sequence[int], most_rows: int) -> tuple[Array, Array, Array]:
+    def survey(
+        self, model: _Fit, candidates: Sequence[int], most_rows: int, seconds: float
+    ) -> tuple[Array, Array, Array]:
         """[J r]' [J r], each candidate's products with [J r], and its product with itself."""
 
 @final
@@ -250,12 +257,14 @@ class Forward:
     def coefficients(self, count: int) -> list[float]:
         """By least squares on the first terms that were added."""
     def add(self, term: int) -> None: ...
-    def add_best(self) -> int | None: ...
+    def add_best(self, seconds: float) -> int | None: ...
 
 @final
 class Paths:
-    def __new__(cls, regression: Regression, output: int, terms: Sequence[int]) -> Paths: ...
-    def prefixes(self, paths: Sequence[Sequence[int]], cutoff: float, longer: int) -> list[list[list[float]]]:
+    def __new__(cls, regression: Regression, output: int, terms: Sequence[int], seconds: float) -> Paths: ...
+    def prefixes(
+        self, paths: Sequence[Sequence[int]], cutoff: float, longer: int, seconds: float
+    ) -> list[list[list[float]]]:
         """For each path, the coefficients of its shortest prefix that meets the cut-off, and of some longer ones."""
 
 @final

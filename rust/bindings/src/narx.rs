@@ -1,10 +1,15 @@
 //! The kernels of polynomial NARX models.
 
 use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
 
+use freerun_dynamics::Cancel;
 use freerun_dynamics::narx::{self, Lag, Term};
 use freerun_kernel::Backend;
+use freerun_search::Stopped;
 use numpy::{PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
 
 use crate::problem::Vector;
@@ -17,6 +22,32 @@ type Fit = (Vec<usize>, Vec<f64>, Vec<f64>);
 
 /// A sample of a run waits on the one before, so it takes as long as many plain operations.
 const WORK_IN_STEP: usize = 30;
+/// Compiling a model takes about as long as this many operations.
+const WORK_IN_COMPILING: usize = 1_000_000;
+
+/// As `workers::run`, but raises `TimeoutError` if the work is still going after `seconds`, which may be infinite.
+fn run_within<T: Send>(
+    py: Python<'_>,
+    threads: Option<usize>,
+    size: usize,
+    seconds: f64,
+    work: impl FnOnce(&Cancel) -> Result<T, Stopped> + Send,
+) -> PyResult<T> {
+    let Ok(limit) = Duration::try_from_secs_f64(seconds) else { return workers::run(py, threads, size, work) };
+    let timed = |cancel: &Cancel| {
+        std::thread::scope(|scope| {
+            // Dropping the sender wakes the timer.
+            let (_sender, receiver) = channel::<()>();
+            scope.spawn(move || {
+                if receiver.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                    cancel.request();
+                }
+            });
+            Ok(work(cancel))
+        })
+    };
+    workers::run(py, threads, size, timed)?.map_err(|Stopped| PyTimeoutError::new_err("The time limit has passed."))
+}
 
 fn fit((terms, coefficients, starts): Fit) -> narx::Fit {
     narx::Fit { terms, coefficients, starts }
@@ -69,12 +100,12 @@ impl Polynomial {
         &self,
         py: Python<'py>,
         rows: PyReadonlyArray2<f64>,
-        blind: PyReadonlyArray2<f64>,
+        open_loop: PyReadonlyArray2<f64>,
         horizon: usize,
     ) -> PyResult<Vector<'py>> {
-        let (rows, blind) = (rows.as_slice()?, blind.as_slice()?);
+        let (rows, open_loop) = (rows.as_slice()?, open_loop.as_slice()?);
         let size = (rows.len() * (WORK_IN_STEP + self.coefficients.len())).saturating_mul(horizon);
-        let work = |cancel: &_| self.step.predict(&self.coefficients, rows, blind, horizon, cancel);
+        let work = |cancel: &_| self.step.predict(&self.coefficients, rows, open_loop, horizon, cancel);
         Ok(PyArray1::from_vec(py, workers::run(py, Some(1), size, work)?))
     }
 }
@@ -117,17 +148,22 @@ impl Regression {
         Ok(Self { regression: Arc::new(regression), threads })
     }
 
+    #[pyo3(signature = (guesses, iterations, tolerance, seconds = f64::INFINITY))]
     fn refine(
         &self,
         py: Python<'_>,
         guesses: Vec<Vec<Fit>>,
         iterations: usize,
         tolerance: f64,
+        seconds: f64,
     ) -> PyResult<Vec<(Fit, f64)>> {
+        let deadline = Duration::try_from_secs_f64(seconds).ok().and_then(|limit| Instant::now().checked_add(limit));
         let guesses: Vec<Vec<_>> = guesses.into_iter().map(|each| each.into_iter().map(fit).collect()).collect();
-        let size =
-            guesses.iter().map(|each| 1_000_000 + self.size(&each[0], each[0].terms.len()) * iterations.max(1)).sum();
-        let work = |cancel: &_| self.regression.refine(&guesses, iterations, tolerance, cancel);
+        let size = guesses
+            .iter()
+            .map(|each| WORK_IN_COMPILING + self.size(&each[0], each[0].terms.len()) * iterations.max(1))
+            .sum();
+        let work = |cancel: &_| self.regression.refine(&guesses, iterations, tolerance, deadline, cancel);
         let ends = workers::run(py, self.threads, size, work)?;
         Ok(ends.into_iter().map(|(end, cost)| ((end.terms, end.coefficients, end.starts), cost)).collect())
     }
@@ -143,10 +179,10 @@ impl Regression {
         py: Python<'py>,
         model: Fit,
         extra: Vec<usize>,
-        folds: usize,
+        cuts: Vec<usize>,
     ) -> PyResult<Vec<Matrix<'py>>> {
         let model = fit(model);
-        let work = |cancel: &_| self.regression.with_run(&model, cancel, |run| run.products(&extra, folds));
+        let work = |cancel: &_| self.regression.with_run(&model, cancel, |run| run.products(&extra, &cuts));
         let sums = workers::run(py, Some(1), self.size(&model, model.terms.len() + extra.len()), work)?;
         Ok(sums.into_iter().map(|sum| PyArray2::from_owned_array(py, sum)).collect())
     }
@@ -164,11 +200,12 @@ impl Regression {
         model: Fit,
         candidates: Vec<usize>,
         most_rows: usize,
+        seconds: f64,
     ) -> PyResult<(Matrix<'py>, Matrix<'py>, Vector<'py>)> {
         let model = fit(model);
         let work = |cancel: &_| self.regression.with_run(&model, cancel, |run| run.survey(&candidates, most_rows));
         let narx::Survey { own, cross, squares } =
-            workers::run(py, self.threads, self.size(&model, candidates.len()), work)?;
+            run_within(py, self.threads, self.size(&model, candidates.len()), seconds, work)?;
         Ok((
             PyArray2::from_owned_array(py, own),
             PyArray2::from_owned_array(py, cross),
@@ -209,8 +246,9 @@ impl Forward {
         self.forward.add(term);
     }
 
-    fn add_best(&mut self, py: Python<'_>) -> PyResult<Option<usize>> {
-        workers::run(py, self.threads, 4 * self.forward.work(), |_| Ok(self.forward.add_best()))
+    fn add_best(&mut self, py: Python<'_>, seconds: f64) -> PyResult<Option<usize>> {
+        // The first step takes a few passes over the candidates.
+        run_within(py, self.threads, 4 * self.forward.work(), seconds, |cancel| self.forward.add_best(cancel))
     }
 }
 
@@ -223,10 +261,11 @@ pub struct Paths {
 #[pymethods]
 impl Paths {
     #[new]
-    fn new(py: Python<'_>, regression: &Regression, output: usize, terms: Vec<usize>) -> PyResult<Self> {
+    fn new(py: Python<'_>, regression: &Regression, output: usize, terms: Vec<usize>, seconds: f64) -> PyResult<Self> {
         let Regression { regression, threads } = regression;
         let size = regression.samples() * terms.len().pow(2);
-        let paths = workers::run(py, Some(1), size, |cancel| narx::Paths::new(regression, output, &terms, cancel))?;
+        let paths =
+            run_within(py, Some(1), size, seconds, |cancel| narx::Paths::new(regression, output, &terms, cancel))?;
         Ok(Self { paths, threads: *threads })
     }
 
@@ -236,8 +275,9 @@ impl Paths {
         paths: Vec<Vec<usize>>,
         cutoff: f64,
         longer: usize,
+        seconds: f64,
     ) -> PyResult<Vec<Vec<Vec<f64>>>> {
         let size = paths.len() * self.paths.terms().pow(3);
-        workers::run(py, self.threads, size, |_| Ok(self.paths.prefixes(&paths, cutoff, longer)))
+        run_within(py, self.threads, size, seconds, |cancel| self.paths.prefixes(&paths, cutoff, longer, cancel))
     }
 }

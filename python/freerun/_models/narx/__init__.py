@@ -2,7 +2,8 @@
 
 `candidates` turns a user's lags and degree into a `terms.Library`, and `problem` puts that on the training records.
 `structure` chooses terms: by `frols`, by `mpoga`, or by the default `search`, which keeps a `front` of models and
-tries the `moves` that promise most. `fitting` polishes the choice into the `equation` that `model` runs.
+tries the `moves` that promise most. `linear` chooses orders and `delays` on the same front. `fitting` polishes the
+choice into the `equation` that `model` runs.
 """
 
 from .families import NARX, Linear

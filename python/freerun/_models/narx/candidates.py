@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from ..._base.arrays import Array
 from ..._base.errors import FreerunError, whole_number
 from ..lagged import Lag, Lags, Training
 from ..lagged.lags import lags_of
@@ -15,12 +12,12 @@ from .frols import MOST_TERMS
 from .own_terms import OwnTerms
 from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary, factors_in
 
-MOST_CANDIDATES = 200_000
-_MOST_STATED = 2500
-# Lags and degrees that are left open are tried in this order, while the candidates are no more than that.
-_LAGS, _DEGREES, _MOST_CHOSEN = (2, 5, 10), (1, 2, 3), 4000
-# In noise variances. With twice the logarithm of the number of candidates, a needless term wins one search in 50.
-_MARGIN = 4.0
+MOST_CANDIDATES = 200_000  # The library is built in Python, which takes a fraction of a second for this many.
+_MOST_STATED = 2500  # Each Levenberg-Marquardt step takes the cube of this many operations.
+# Lags and degrees that are left open are tried in this order, while the candidates are few enough to search in
+# seconds. One input and one output have 2,024 at the widest.
+_LAGS, _HIGHEST_CHOSEN_DEGREE, _MOST_CHOSEN = (2, 5, 10), 3, 4000
+_SAMPLES_PER_LAG = 15  # A longer lag would turn too much of the record into history.
 
 
 @dataclass(frozen=True)
@@ -39,16 +36,14 @@ class Form:
     @classmethod
     def checked(cls, given: Mapping[str, Any], own: OwnTerms) -> Self:
         degree, n_terms, terms = given["degree"], given["n_terms"], given["terms"]
-        if (
-            isinstance(terms, str)
-            or (terms is not None and not len(terms))
-            or not all(isinstance(name, str) for name in terms or ())
-        ):
-            raise FreerunError(f"terms must be a list of names such as 'y[k-1]', not {terms!r}.")
-        if len(terms or ()) > _MOST_STATED:
-            raise FreerunError(f"terms has {len(terms):,} entries, and the limit is {_MOST_STATED:,}. State fewer.")
-        for name in terms if terms and not own else ():
-            factors_in(name)
+        if terms is not None:
+            if isinstance(terms, str) or not len(terms) or not all(isinstance(name, str) for name in terms):
+                raise FreerunError(f"terms must be a list of names such as 'y[k-1]', not {terms!r}.")
+            if len(terms) > _MOST_STATED:
+                raise FreerunError(f"terms has {len(terms):,} entries, and the limit is {_MOST_STATED:,}. State fewer.")
+            if not own:
+                for name in terms:
+                    factors_in(name)
         return cls(
             Lags.of(given["y_lags"], "y_lags", 1),
             Lags.of(given["u_lags"], "u_lags", 0),
@@ -66,8 +61,8 @@ class Form:
         return fields | {"own": self.own.describe()}
 
 
-class Rung(NamedTuple):
-    """Some lags and a degree."""
+class Basis(NamedTuple):
+    """The products of some lags, up to a degree."""
 
     lags: tuple[Lag, ...]
     degree: int
@@ -77,30 +72,23 @@ class Rung(NamedTuple):
         return outputs * (sum(products) - 1 + len(form.own))
 
 
-class Candidates(NamedTuple):
-    library: Library
-    rungs: list[list[int]]
-    """The terms of each rung."""
-    surprises: Array
-    """For each term, how many noise variances the best of the candidates that it came with saves by chance."""
-    noise: list[int]
-    """The terms in past errors."""
-
-
-def ladder(form: Form, training: Training, delays: Sequence[int], most_lags: int = _LAGS[-1]) -> list[Rung]:
-    """The lags and degrees to try, with the fewest candidates first. The last is the widest that is stated."""
-    outputs, rungs = len(training.outputs), set()
+def bases_to_try(form: Form, training: Training, delays: Sequence[int], most_lags: int = _LAGS[-1]) -> list[Basis]:
+    """With the fewest candidates first. The last is the widest that is stated."""
+    outputs = len(training.outputs)
     y_lags, u_lags = form.y_lags.each(training.outputs), form.u_lags.each(training.inputs)
-    for longest in (n for n in _LAGS if n == _LAGS[0] or n <= min(most_lags, max(training.lengths) / 15)):
-        late = [range(max(delay - longest // 2, 0), delay + longest // 2 + 2) for delay in delays]
+    bases = set()
+    for longest in _LAGS:
+        if longest > max(min(most_lags, max(training.lengths) / _SAMPLES_PER_LAG), _LAGS[0]):
+            break
+        around_delays = [range(max(delay - longest // 2, 0), delay + longest // 2 + 2) for delay in delays]
+        open_lags = [sorted({*range(longest + 1), *around}) for around in around_delays]
         lags = lags_of([range(1, longest + 1)] * outputs if y_lags is None else y_lags)
-        lags += lags_of([sorted({*range(longest + 1), *each}) for each in late] if u_lags is None else u_lags, outputs)
-        degrees = _DEGREES if form.degree is None else range(1, form.degree + 1)
-        for rung in (Rung(lags, degree) for degree in degrees):
-            is_needed = longest == _LAGS[0] and rung.degree <= (form.degree or 1)
-            if is_needed or rung.size(form, outputs) <= _MOST_CHOSEN:
-                rungs.add(rung)
-    ordered = sorted(rungs, key=lambda rung: (rung.size(form, outputs), rung.degree))
+        lags += lags_of(open_lags if u_lags is None else u_lags, outputs)
+        for degree in range(1, (form.degree or _HIGHEST_CHOSEN_DEGREE) + 1):
+            is_stated = longest == _LAGS[0] and degree <= (form.degree or 1)
+            if is_stated or Basis(lags, degree).size(form, outputs) <= _MOST_CHOSEN:
+                bases.add(Basis(lags, degree))
+    ordered = sorted(bases, key=lambda basis: (basis.size(form, outputs), basis.degree))
     if (count := ordered[-1].size(form, outputs)) > MOST_CANDIDATES:
         raise FreerunError(
             f"{len(ordered[-1].lags)} lagged signals at degree {ordered[-1].degree} make {count:,} candidate terms, "
@@ -109,35 +97,34 @@ def ladder(form: Form, training: Training, delays: Sequence[int], most_lags: int
     return ordered
 
 
-def candidates(form: Form, words: Vocabulary, rungs: Sequence[Rung], is_whole: bool = False) -> Candidates:
-    """With `is_whole`, the noise terms include products with the other signals."""
-    outputs, own = range(len(words.outputs)), range(len(form.own))
-    errors = lags_of(form.e_lags.each(words.outputs) or [], len(words.centres))
+def library_of(
+    form: Form, words: Vocabulary, bases: Sequence[Basis], errors: Sequence[Lag] = ()
+) -> tuple[Library, list[list[int]]]:
+    """Also gives the terms of each basis. `errors` are lags that noise terms may be added for."""
+    outputs = range(len(words.outputs))
     present = [Lag(output, 0) for output in outputs if form.denominator_degree]
-    library = Library(words, {*errors, *present, *(lag for rung in rungs for lag in rung.lags)}, own)
-    listed, surprises = [], list[float]()
-    # A linear model has no law to be read from it, and a lag too few costs it more than one too many.
-    margin = 0.0 if form.degree == 1 and not (own or present) else _MARGIN
-    for place, (lags, degree) in enumerate(rungs):
+    library = Library(words, {*errors, *present, *(lag for basis in bases for lag in basis.lags)}, range(len(form.own)))
+    listed = []
+    for lags, degree in bases:
         terms = []
         for output in outputs:
-            terms += library.products(output, lags, range(not form.constant, degree + 1))
-            terms += [library.number(Term(output, own=function)) for function in own]
+            terms += library.products(output, lags, range(0 if form.constant else 1, degree + 1))
+            terms += [library.number(Term(output, own=function)) for function in range(len(form.own))]
             if present:
                 terms += library.products(output, lags, range(1, form.denominator_degree + 1), present[output])
         if not terms:
             raise FreerunError("There are no candidate terms. Give some y_lags or u_lags.")
-        if (form.n_terms or 0) * len(outputs) > len(terms) and place == len(rungs) - 1:
-            raise FreerunError(
-                f"n_terms is {form.n_terms}, but there are only {len(terms) // len(outputs)} candidates."
-            )
-        surprise = 2 * math.log(len(terms) * (place + 1)) + margin
-        surprises += [surprise] * (len(library) - len(surprises))
         listed.append(terms)
-    known = len(library)
-    for output in outputs if errors else ():
-        lags, degree = rungs[-1] if is_whole else ((), 1)
-        if math.comb(len(lags) + len(errors) + degree, degree) * len(outputs) > MOST_CANDIDATES:
-            raise FreerunError(f"The noise terms take the candidates past {MOST_CANDIDATES:,}. List fewer e_lags.")
-        library.products(output, [*lags, *errors], range(1, degree + 1))
-    return Candidates(library, listed, np.array(surprises), list(range(known, len(library))))
+    if (form.n_terms or 0) * len(outputs) > len(terms):
+        raise FreerunError(f"n_terms is {form.n_terms}, but there are only {len(terms) // len(outputs)} candidates.")
+    return library, listed
+
+
+def add_noise_terms(library: Library, basis: Basis, errors: Sequence[Lag]) -> list[int]:
+    """The products of past errors with each other and with the lags of the basis."""
+    outputs, known = len(library.words.outputs), len(library)
+    if math.comb(len(basis.lags) + len(errors) + basis.degree, basis.degree) * outputs > MOST_CANDIDATES:
+        raise FreerunError(f"The noise terms take the candidates past {MOST_CANDIDATES:,}. List fewer e_lags.")
+    for output in range(outputs):
+        library.products(output, [*basis.lags, *errors], range(1, basis.degree + 1))
+    return list(range(known, len(library)))

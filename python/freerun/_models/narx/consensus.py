@@ -12,59 +12,67 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._data.clock import from_interval
 from ..._data.experiment import Experiment
+from ..._estimation.autocorrelation import WHITE
 from ..lagged import Training
-from .equation import Equation
 from .front import Front, Member
-from .problem import Fit, Problem
+from .problem import POLISH_ITERATIONS, Choice, Problem
 
-# In noise variances, counting independent samples only: how much worse than the best a model may score.
+# In noise variances, counting independent samples only: how much worse than the best a model may score. It is wide
+# because the faults of a wrong model, unlike noise, do not average out.
 _CLOSE = 100
-_FEWEST, _MOST = 3, 16
-_RECORDS, _LONGEST_RECORD = 6, 3000
-# What the imagined records count for together, as a share of the measured ones.
-_SAY = 0.5
+_FEWEST, _MOST = 3, 16  # A median needs three models to outvote one, and each costs a run of every record.
+_RECORDS, _LONGEST_RECORD = 6, 3000  # Enough to cover the inputs' range, and a small part of the search's time.
+_SURROGATE_WEIGHT = 0.5  # Of all the surrogate records together. The measured ones, at 1, keep the larger say.
+SHRUNK = "The coefficients were drawn towards that run, so they do not minimise the training error."
 
 
-def agreed(fronts: Sequence[Front], best: Member) -> tuple[Member, Equation] | None:
-    """None where the best model stands alone."""
+def with_consensus(choice: Choice, fronts: Sequence[Front], best: Member, seconds: float) -> Choice:
+    """The choice as it is, where the best model stands alone."""
     judge, problem = fronts[0], best.problem
-    if not problem.is_free or best.is_white or not problem.training.inputs:
-        return None
-    limit = judge.score(best) + _CLOSE * best.memory / problem.samples
+    if not problem.is_free or best.autocorrelation_time < WHITE or not problem.training.inputs:
+        return choice
+    limit = judge.score(best) + _CLOSE * best.autocorrelation_time / problem.samples
     members = (member for front in fronts for member in front.members.values() if member.size)
     close = sorted((m for m in members if judge.bound(m) < limit and judge.score(m) < limit), key=judge.score)[:_MOST]
     if len(close) < _FEWEST:
-        return None
+        return choice
 
-    training, lead, inputs = problem.training, problem.library.lead, _imagined_inputs(problem.training)
+    training, lead = problem.training, problem.library.lead
+    inputs = _surrogate_inputs(training)
     history = np.tile(training.signals[:, : problem.outputs].mean(axis=0), (inputs.shape[1], 1))
     equations = [member.problem.equation(member.fit) for member in close]
     skips = [lead - equation.library.lead for equation in equations]
     runs = np.array([[e.run(history[n:], u[n:], False) for u in inputs] for e, n in zip(equations, skips, strict=True)])
-    # The first part of each run still remembers its arbitrary start.
+    # The first tenth of each run is the transient from its arbitrary start.
     settled = runs.shape[2] // 10
     runs = np.clip(np.nan_to_num(runs[:, :, settled:], nan=np.inf), -1e100, 1e100)
     medians = np.median(runs, axis=0)
+    # A median three ranges away means that most of the models have diverged.
     if not (np.abs(medians - history[0]) < 3 * np.ptp(training.signals[:, : problem.outputs], axis=0)).all():
-        return None
+        return choice
     distances = ((runs - medians) ** 2 / training.variances).mean(axis=(1, 2, 3))
-    chosen = int(np.argmin(distances + [member.held_out for member in close]))
+    chosen = close[int(np.argmin(distances + [member.held_out for member in close]))]
 
-    weights = np.full(medians[0].shape, _SAY * training.shares.sum() / medians.size)
-    clock, holds = from_interval(training.dt, medians.shape[1]), (None,) * len(training.inputs)
+    weights = np.full(medians[0].shape, _SURROGATE_WEIGHT * training.shares.sum() / medians.size)
+    clock = from_interval(training.dt, medians.shape[1])
     pairs = zip(inputs[:, lead + settled :], medians, strict=True)
-    imagined = [Experiment(clock, tuple(u.T), holds, False, y, weights) for u, y in pairs]
-    both = replace(training, experiments=[*training.experiments, *imagined])
-    wider = Problem(close[chosen].problem.library, both, True, problem.threads)
-    fit = close[chosen].fit
-    ((fit, cost),) = wider.refined([[Fit(fit.terms, fit.coefficients, wider.no_starts)]], 60, 1e-5)
-    ((fit, own_cost),) = close[chosen].problem.refined([[fit._replace(starts=fit.starts[: len(problem.no_starts)])]], 0)
-    return close[chosen], wider.equation(fit) if cost + own_cost < np.inf else equations[chosen]
+    surrogates = [Experiment(clock, tuple(u.T), (None,) * u.shape[1], False, y, weights) for u, y in pairs]
+    both = replace(training, experiments=[*training.experiments, *surrogates])
+    wider = Problem(chosen.problem.library, both, True, problem.threads)
+    # The medians are themselves rough, so five digits of the cost are plenty.
+    ((fit, cost),) = wider.refined([[chosen.fit._replace(starts=wider.no_starts)]], POLISH_ITERATIONS, 1e-5, seconds)
+    notes = [f"{len(close)} sets of terms fit about equally well, and this is the nearest to their median run."]
+    if cost + chosen.problem.cost(fit._replace(starts=fit.starts[: len(problem.no_starts)])) < np.inf:
+        notes.append(SHRUNK)
+    else:
+        fit = chosen.fit
+    return replace(choice, equation=wider.equation(fit), run=training.split(chosen.run), is_polished=True, notes=notes)
 
 
-def _imagined_inputs(training: Training) -> Array:
-    """Records with the spectra and the values of the longest one's inputs, in other orders. They never vary."""
+def _surrogate_inputs(training: Training) -> Array:
+    """Amplitude-adjusted Fourier surrogates of the longest record's inputs (Theiler and others, 1992)."""
     inputs = max(training.split(training.signals), key=len)[:_LONGEST_RECORD, len(training.outputs) :]
-    turns = np.random.default_rng(0).random((_RECORDS, len(inputs) // 2 + 1, 1))
-    mixed = np.fft.irfft(np.fft.rfft(inputs, axis=0) * np.exp(2j * np.pi * turns), len(inputs), axis=1)
+    # The seed is fixed, so that the default search needs none.
+    phases = np.random.default_rng(0).random((_RECORDS, len(inputs) // 2 + 1, 1))
+    mixed = np.fft.irfft(np.fft.rfft(inputs, axis=0) * np.exp(2j * np.pi * phases), len(inputs), axis=1)
     return np.take_along_axis(np.sort(inputs, axis=0)[None], mixed.argsort(axis=1).argsort(axis=1), axis=1)

@@ -14,7 +14,7 @@ _LEAST_STRENGTH = 1e-14
 
 def uncertainty(problem: Problem, fit: Fit) -> Uncertainty:
     """In the user's units. Noise terms have none."""
-    curvature, equation = np.sum(problem.judged.products(fit, [], 1), axis=0)[:-1, :-1], problem.equation(fit)
+    curvature, equation = np.sum(problem.judged.products(fit, [], []), axis=0)[:-1, :-1], problem.equation(fit)
     count = len(curvature)
     parts = problem.judged.rows(fit, samples_to_keep(count, problem.outputs, len(problem.training.lengths)))
     stretches = [Stretch(range(count), rows.reshape(-1, problem.outputs, count + 1)) for rows in parts]

@@ -11,15 +11,13 @@ from ..lagged import Frame, LagsLike
 from ..lagged.lags import LONGEST_LAG
 from . import structure
 from .candidates import Form
-from .choice import Choice, Job
 from .equation import Equation
-from .frols import FROLS
+from .frols import FROLS, with_noise_terms
 from .linear import LinearForm, by_order_and_delay
 from .model import PolynomialModel, not_a_method
 from .mpoga import MPOGA
-from .noise import with_noise_terms
 from .own_terms import OwnTerms, OwnTermsLike
-from .problem import Fit, Problem
+from .problem import Choice, Fit, Job, Problem
 from .terms import Library, Term, Vocabulary, factors_in
 
 _HIGHEST_ORDER = 100

@@ -1,7 +1,8 @@
 """A fit from start to finish: choose the terms, polish their coefficients, report."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,21 +13,20 @@ from ..._estimation.autocorrelation import WHITE, autocorrelation_time
 from ..._estimation.robust import huber_thresholds
 from ..lagged import Frame
 from ..lagged.frame import UsualPast
-from .choice import Choice, Job
+from .consensus import SHRUNK
 from .equation import Equation
 from .errors import uncertainty
-from .problem import EXACT, Fit, Problem, TooFewSamples
+from .problem import EXACT, POLISH_ITERATIONS, Choice, Fit, Job, Problem, TooFewSamples
 from .terms import Library
-from .trials import Trials
+from .trials import MOST_GROWTH, Trials
 
-_ITERATIONS = 60
-_HUBER_ROUNDS = 4
-# In Huber thresholds, or about eight standard deviations. Such a sample would spoil the rows that it is a lag of.
-_WILD = 6
+# The terms are chosen again in the first rounds only, since the weights barely change after those.
+_HUBER_ROUNDS, _HUBER_SEARCHES = 4, 2
 # A free run that leaves this share of the variance has not followed the record at all.
 _LOST = 0.2
-# The least and the most that a free-run search is taken to gain by chance, as the logarithm of a ratio of costs.
-_LEAST_CHANCE, _MOST_CHANCE = 0.01, 0.7
+# What a free-run search gains by chance, as the logarithm of a ratio of costs: about five noise variances for each
+# term that it picks. Below 1 % that is not worth a second search, and a cost that doubles is never chance.
+_CHANCE_PER_TERM, _LEAST_CHANCE, _MOST_CHANCE = 5, 0.01, 0.7
 
 
 class Outcome(NamedTuple):
@@ -41,67 +41,87 @@ class Outcome(NamedTuple):
         return self.problem.equation(self.fit)
 
     @property
-    def memory(self) -> float:
+    def notes(self) -> Sequence[str]:
+        """A sentence for the report on each step that altered the model."""
+        return self.choice.notes
+
+    def with_notes(self, *notes: str) -> "Outcome":
+        return self._replace(choice=replace(self.choice, notes=[*dict.fromkeys([*self.notes, *notes])]))
+
+    @property
+    def autocorrelation_time(self) -> float:
         return autocorrelation_time(self.problem.residuals(self.fit) / np.sqrt(self.problem.training.variances))
 
 
 def fitted(choose: Callable[[Job], Choice], job: Job, criterion: str, loss: str, polish: bool) -> tuple[Outcome, Job]:
-    """Also gives the job as it was done in the end, with its criterion and weights."""
+    """Also gives the job as it was done in the end, with its criterion and weights.
 
-    def attempt(job: Job) -> Outcome:
-        return _polished(choose(job), job, polish)
+    If `job.control` stops it, the outcome is the best so far and `job.control.status` says why. Only a Ctrl-C that
+    comes before there is any model is raised.
+    """
+
+    def again(job: Job) -> Outcome:
+        """A fit that is cut short is abandoned, since the one before it was whole."""
+        job.control.check()
+        choice = choose(job)
+        job.control.check()
+        return _polished(choice, job, polish)
 
     job = replace(job, is_free=criterion != "one_step")
-    outcome = attempt(job)
-    if criterion == "auto" and polish and outcome.cost > EXACT and not job.control.is_interrupted:
-        outcome = _or_one_step(outcome, lambda: attempt(replace(job, is_free=False)))
-        job = replace(job, is_free=outcome.problem.is_free)
-    original = job.training
-    for turn in range(_HUBER_ROUNDS if loss == "huber" and not job.control.is_interrupted else 0):
-        problem = outcome.problem
-        residuals = np.abs(original.longer_than(problem.library.lead).measured - problem.run(outcome.fit))
-        sizes = np.nan_to_num(residuals / huber_thresholds(residuals, problem.training.variances))
-        factors = np.where(sizes > _WILD, 0.0, 1 / np.maximum(sizes, 1))
-        original = original.longer_than(problem.library.lead)
-        job = replace(job, training=original.reweighted(factors))
-        outcome = (
-            attempt(job) if turn < 2 else _polished(replace(outcome.choice, equation=outcome.equation), job, polish)
-        )
+    outcome = _polished(choose(job), job, polish)
+    with job.stoppable():
+        if criterion == "auto" and polish and outcome.cost > EXACT:
+            outcome = _or_one_step(outcome, lambda: again(replace(job, is_free=False)))
+            job = replace(job, is_free=outcome.problem.is_free)
+        if loss == "huber":
+            # Iteratively reweighted least squares, with weights min(1, threshold / |residual|).
+            training = job.training
+            notes = [] if job.is_free else outcome.notes
+            for turn in range(_HUBER_ROUNDS):
+                job.control.check()
+                training = training.longer_than(outcome.problem.library.lead)
+                residuals = np.abs(training.measured - outcome.problem.run(outcome.fit))
+                sizes = np.nan_to_num(residuals / huber_thresholds(residuals, outcome.problem.training.variances))
+                reweighted = replace(job, training=training.reweighted(1 / np.maximum(sizes, 1)))
+                if turn < _HUBER_SEARCHES:
+                    outcome = again(reweighted)
+                    outcome = outcome.with_notes(*notes)
+                else:
+                    outcome = _polished(replace(outcome.choice, equation=outcome.equation), reweighted, polish)
+                job = reweighted
     return outcome, job
 
 
-def _or_one_step(free: Outcome, attempt: Callable[[], Outcome]) -> Outcome:
+def _or_one_step(free: Outcome, one_step: Callable[[], Outcome]) -> Outcome:
     """The one-step fit in place of the free run's, where that is the better estimate of the system."""
     training, size = free.problem.training, len(free.fit.terms)
-
-    def rival() -> Outcome:
-        # Gaps can leave no row with all its past measured, which a free run does not need.
-        try:
-            return attempt()
-        except TooFewSamples:
-            return free
-
-    if not training.inputs:
-        # Chaos, or a series that only noise drives, has no free run to follow.
-        return min(free, rival(), key=lambda outcome: outcome.cost)
-    memory = free.memory
-    chance = min(5 * size * memory / free.problem.samples, _MOST_CHANCE)
-    if free.cost < _LOST and (memory < WHITE or chance < _LEAST_CHANCE or not free.choice.run):
+    colour = free.autocorrelation_time
+    chance = min(_CHANCE_PER_TERM * size * colour / free.problem.samples, _MOST_CHANCE)
+    if training.inputs and free.cost < _LOST and (colour < WHITE or chance < _LEAST_CHANCE or not free.choice.run):
         return free
-    if (other := rival()) is free or other.cost < EXACT:
-        return other
-    # Where noise enters the equation, a free-run search chases its echoes, and least squares is the efficient fit.
+    try:
+        other = one_step()
+    except TooFewSamples:
+        # Gaps can leave no row with all its past measured, which a free run does not need.
+        return free
+    # Chaos, unstable motion and a series that only noise drives have no free run to follow.
+    if other.cost < (EXACT if training.inputs else free.cost):
+        return other.with_notes("The model was fitted one step ahead, since no free run follows the record as well.")
+    # Where noise enters the equation, a free-run search fits its echoes, and least squares is the efficient estimate.
     process = other.equation.process
-    if other.memory < WHITE and 0 < len(process.coefficients) <= size:
+    if training.inputs and other.autocorrelation_time < WHITE and 0 < len(process.coefficients) <= size:
         problem = Problem(process.library, training, True, free.problem.threads)
         fit = Fit(range(len(process.coefficients)), list(process.coefficients.values()), problem.no_starts)
-        if problem.refined([[fit]], 0)[0][1] < free.cost * math.exp(chance):
-            return other
+        if problem.cost(fit) < free.cost * math.exp(chance):
+            return other.with_notes(
+                "The model was fitted one step ahead, since that leaves white noise with no more terms, and it runs "
+                "free about as well."
+            )
     return free
 
 
 def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
-    equation = choice.equation
+    equation, control = choice.equation, job.control
     # The search's starts are for its own lead, and from noisy ones a sensitive model would not find its way back.
     library = Library.of(equation.words, list(equation.coefficients), choice.lead) if choice.run else equation.library
     problem = Problem(library, job.training, job.is_free and polish, job.threads)
@@ -110,24 +130,35 @@ def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
     if problem.is_free:
         if list(map(len, choice.run)) == problem.training.lengths:
             guesses.append(fit._replace(starts=problem.starts_of(np.concatenate(choice.run))))
-        # Should the model diverge as it is, weaker feedback gives a run to start from.
-        is_fed = [any(lag.signal < problem.outputs for lag in equation.words.lags([t])) for t in equation.coefficients]
-        guesses += [fit._replace(coefficients=(np.where(is_fed, s, 1) * fit.coefficients).tolist()) for s in (0.9, 0)]
+        if not choice.run:
+            # Least squares may give a model that diverges, and weaker feedback or none gives a run to start from.
+            lags = [equation.words.lags([term]) for term in equation.coefficients]
+            is_fed = [any(lag.signal < problem.outputs for lag in own) for own in lags]
+            guesses += [
+                fit._replace(coefficients=(np.where(is_fed, s, 1) * fit.coefficients).tolist()) for s in (0.9, 0)
+            ]
     elif choice.run:
         guesses = [problem.least_squares(fit.terms, problem.one_step)]
-    is_final = choice.is_polished or not polish or job.control.is_interrupted or equation.process is not equation
-    ((fit, cost),) = problem.refined([guesses], 0 if is_final else _ITERATIONS, min(0.001 / problem.samples, 1e-7))
-    if (
-        choice.run
-        and problem.is_free
-        and fit.terms
-        and not Trials(problem).verdict(problem.equation(fit), problem.run(fit)).is_stable
-    ):
-        # The search's own model was stable.
-        ((fit, cost),) = problem.refined([guesses[:2]], 0)
-    if cost == math.inf:
+        choice = replace(choice, notes=[note for note in choice.notes if note != SHRUNK])
+    outcome = Outcome(choice, problem, *problem.refined([guesses], 0)[0])
+    if polish and not (choice.is_polished or control.is_interrupted) and equation.process is equation:
+        with job.stoppable():
+            # It may take half of the overrun that a time limit allows, which leaves the rest for the report.
+            seconds = (control.seconds_left + max(control.polish_deadline - time.monotonic(), 0)) / 2
+            # A thousandth of a noise variance leaves each coefficient within 3 % of its standard error.
+            tolerance = min(0.001 / problem.samples, 1e-7)
+            ((fit, cost),) = problem.refined([[outcome.fit]], POLISH_ITERATIONS, tolerance, seconds)
+            needs_trial = choice.run and problem.is_free and fit.terms
+            if needs_trial and not Trials(problem).growth(problem.equation(fit), problem.run(fit)) <= MOST_GROWTH:
+                outcome = outcome.with_notes(
+                    "The coefficients stop short of the least error, where the model is unstable."
+                )
+            else:
+                outcome = Outcome(choice, problem, fit, cost)
+            control.check()
+    if outcome.cost == math.inf:
         raise FreerunError("The chosen terms give no finite run. Use the default search, which rejects such models.")
-    return Outcome(choice, problem, fit, cost)
+    return outcome
 
 
 def frame_of(outcome: Outcome, job: Job, loss: str, notes: list[str]) -> Frame:

@@ -1,26 +1,23 @@
 """Choosing a linear model's order and delays."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
 
-import numpy as np
-
 from ..._base.errors import FreerunError
 from ..lagged import Lag
 from .candidates import MOST_CANDIDATES
-from .choice import FAR_FROM_ZERO, Choice, Job, choice_from
 from .delays import likely_delays
 from .frols import MOST_TERMS
 from .front import Front
 from .own_terms import OwnTerms
-from .problem import EXACT, Problem
-from .search import Search
+from .problem import EXACT, FAR_FROM_ZERO, Choice, Job, Problem
 from .terms import Library, Term
 
-_HIGHEST_CHOSEN_ORDER = 12
+# Six modes are about the most that one difference equation holds accurately. Each order brings two coefficients, and
+# each of those needs several samples.
+_HIGHEST_CHOSEN_ORDER, _SAMPLES_PER_ORDER = 12, 12
 # Lightly damped modes come in pairs, so an order or two can add nothing before the next adds much.
 _PATIENCE = 4
 
@@ -44,15 +41,21 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
     stated = [form.delay] * inputs if isinstance(form.delay, int) else form.delay
     if stated is not None and len(stated) != inputs:
         raise FreerunError(f"delay has {len(stated)} entries, but the data has {inputs} input(s). Give one for each.")
-    highest = max(min(_HIGHEST_CHOSEN_ORDER, max(training.lengths) // 12), 1) if form.order is None else form.order
+    highest = (
+        max(min(_HIGHEST_CHOSEN_ORDER, max(training.lengths) // _SAMPLES_PER_ORDER), 1)
+        if form.order is None
+        else form.order
+    )
     size = highest * outputs + (highest + 1) * sum(training.moves) + 1
     if form.order is not None and size > MOST_TERMS:
         raise FreerunError(
             f"Order {highest} takes {size:,} terms for each output, and the limit is {MOST_TERMS}. "
             "Lower order, or use fewer channels."
         )
-    likely = likely_delays(training, job.threads) if stated is None else stated
-    ends = [delay + highest + (stated is None) * min(max(training.lengths) // 100, 4) for delay in likely]
+    likely = likely_delays(training, job.threads, job.control) if stated is None else stated
+    # An estimated delay may be a few samples short. Room for that costs a record at most 1 % of its rows.
+    spare = min(max(training.lengths) // 100, 4) if stated is None else 0
+    ends = [delay + highest + spare for delay in likely]
 
     lags = [Lag(output, lag) for output in range(outputs) for lag in range(1, highest + 1)]
     lags += [Lag(outputs + channel, lag) for channel, end in enumerate(ends) for lag in range(end + 1)]
@@ -64,11 +67,9 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
     library = Library(words, lags, [])
     numbers = {(o, factors): library.number(Term(o, factors)) for o in range(outputs) for factors in [(), *zip(lags)]}
     problem = Problem(library, training, job.is_free, job.threads)
-    # With the held-out blocks' own charge of two, this is the Bayesian information criterion's.
-    front = Front(problem, np.full(len(library), max(math.log(problem.samples) - 2, 2)), least=form.order is not None)
-    if form.order is not None:
-        front.most_terms = max(front.most_terms, min(size * outputs, problem.samples // 3))
-    search, shapes = Search(front, None, job.control.progress), dict[tuple[int, ...], _Shape]()
+    # The terms come in a set order, so none is picked from many.
+    front = Front(problem, job.control, [1] * len(library), least=0 if form.order is None else size * outputs)
+    shapes: dict[tuple[int, ...], _Shape] = {}
 
     def is_allowed(shape: _Shape) -> bool:
         return (
@@ -81,37 +82,42 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
             and (shape.has_offset or not any(words.centres))
         )
 
-    def attempt(tried: list[_Shape], are_neighbours: bool = False) -> None:
+    def attempt(tried: list[_Shape]) -> None:
         fresh = {}
         for shape in filter(is_allowed, tried):
-            used = [(Lag(o, lag),) for o in range(outputs) for lag in range(1, shape.order + 1)]
+            used: list[tuple[Lag, ...]] = [(Lag(o, lag),) for o in range(outputs) for lag in range(1, shape.order + 1)]
             for channel in compress(range(inputs), training.moves):
                 used += [(Lag(outputs + channel, lag),) for lag in shape.windows[channel]]
-            terms = (numbers[o, factors] for o in range(outputs) for factors in [*used, *[()] * shape.has_offset])
-            fresh[tuple(sorted(terms))] = shape
+            if shape.has_offset:
+                used.append(())
+            fresh[tuple(sorted(numbers[o, factors] for o in range(outputs) for factors in used))] = shape
         shapes.update(fresh)
-        search.try_whole(list(fresh), are_neighbours)
+        front.try_whole(fresh)
         job.control.progress.show("Trying orders and delays", best=100 * front.best.cost)
 
-    try:
+    with job.stoppable():
         for order in range(1, highest + 1) if form.order is None else [highest]:
-            firsts = [[max(delay - early, 0) for delay in likely] for early in (0, order, max(ends, default=0))]
+            # Without delays too, since the lag of a slow plant can pass for a dead time.
+            firsts = [likely, [0] * inputs]
             attempt([_Shape(order, tuple(range(d, d + order + 1) for d in first), True) for first in firsts])
             best = shapes.get(tuple(front.best.fit.terms))
             if best and (order >= best.order + _PATIENCE or front.best.cost <= EXACT):
                 break
-        visited = set[_Shape]()
-        while fresh := [s for m in front.ranked()[:2] if (s := shapes.get(tuple(m.fit.terms))) and s not in visited]:
+        # A local search around the best two, as one change alone may be a step back.
+        visited: set[_Shape | None] = {None}
+        while True:
+            leaders = [tuple(member.fit.terms) for member in sorted(front.members.values(), key=front.score)[:2]]
+            fresh = [shapes[terms] for terms in leaders if shapes.get(terms) not in visited]
+            if not fresh:
+                break
             visited.update(fresh)
-            attempt([neighbour for shape in fresh for neighbour in _neighbours(shape)], True)
-    except KeyboardInterrupt:
-        job.control.is_interrupted = True
-    if form.order is not None and not front.best.size and not job.control.is_interrupted:
+            attempt([neighbour for shape in fresh for neighbour in _neighbours(shape)])
+    if form.order is not None and not front.best.size and not job.control.status:
         raise FreerunError(
             f"No stable model of order {form.order} was found for these {problem.samples} samples. Lower the order or, "
             'if the plant itself is unstable, fit with criterion="one_step".'
         )
-    return choice_from(front, "orders and delays")
+    return front.choice("orders and delays", [front])
 
 
 def _neighbours(shape: _Shape) -> Iterator[_Shape]:

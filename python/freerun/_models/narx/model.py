@@ -22,11 +22,11 @@ from ..._search import Control
 from ..lagged import Frame, Lagged, Training
 from ..lagged.start import restart_error
 from . import fitting, responses
-from .choice import Choice, Job
 from .equation import Equation
 from .frols import FROLS
 from .mpoga import MPOGA
 from .own_terms import OwnTerms
+from .problem import Choice, Job
 
 _CLEARLY_LESS = 0.85
 
@@ -167,7 +167,7 @@ class PolynomialModel(Lagged):
         equation, notes = self._completed(outcome.equation, replace(job, is_free=outcome.problem.is_free))
         frame = fitting.frame_of(outcome, job, loss, notes)
         frame = replace(frame, report=frame.report and replace(frame.report, samples=len(training)))
-        if outcome.choice.run and outcome.problem.is_free and not frame.pasts and outcome.memory > WHITE:
+        if outcome.choice.run and outcome.problem.is_free and not frame.pasts and outcome.autocorrelation_time > WHITE:
             # The last few measurements can misjudge a slow state, which a whole warm-up shows.
             other = replace(frame, pasts=fitting.usual_pasts(outcome))
             plain, windowed = (

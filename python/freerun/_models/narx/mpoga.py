@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +10,12 @@ from numpy.typing import NDArray
 from ... import _core
 from ..._base.arrays import Array, Mask
 from ..._base.errors import FreerunError, whole_number
-from ..._search.progress import Progress
+from ..._search import Control
 from .frols import share_of_one
-from .problem import Fit, Problem
+from .problem import Choice, Fit, Job, Problem
 
-MOST_CANDIDATES = 500
-_LEAST_FITNESS, _MOST_FITNESS = 0.5, 1.0
+MOST_CANDIDATES = 500  # Orthogonalising along one order takes the cube of this many operations.
+_LEAST_FITNESS, _MOST_FITNESS = 0.5, 1.0  # The best is twice as likely to be a parent as the worst.
 # Where no model meets the cut-off, one may leave this many times what all the terms together leave.
 _SLACK = 1.5
 
@@ -78,38 +77,67 @@ def fitness(errors: Array, sizes: Array, cutoff2: float) -> Array:
 def crossed(first: Paths, second: Paths, place: int) -> tuple[Paths, Paths]:
     """Appendix A.3: the two terms that the parents have at one place change places in both."""
     a, b = first[place], second[place]
-    return np.where(first == a, b, np.where(first == b, a, first)), np.where(
-        second == a, b, np.where(second == b, a, second)
-    )
+    parents = np.array([first, second])
+    children = np.where(parents == a, b, np.where(parents == b, a, parents))
+    return children[0], children[1]
 
 
 def mutate(paths: Paths, rate: float, random: np.random.Generator) -> None:
     """Appendix A.4: a place that mutates is exchanged with any other."""
     chosen = np.argwhere(random.random(paths.shape) < rate)
-    for (row, place), other in zip(
-        chosen.tolist(), random.integers(paths.shape[1], size=len(chosen)).tolist(), strict=True
-    ):
+    others = random.integers(paths.shape[1], size=len(chosen))
+    for (row, place), other in zip(chosen.tolist(), others.tolist(), strict=True):
         paths[row, place], paths[row, other] = paths[row, other], paths[row, place]
 
 
-class Evolution:
-    """The search for one output's terms, with the other outputs' held as they are in `others`."""
+def evolved(job: Job, problem: Problem, candidates: Sequence[int], fit: Fit, method: MPOGA, size: int | None) -> Choice:
+    """Replaces each output's terms in `fit` in turn, with the other outputs' held."""
+    models: list[tuple[Fit, float]] = []
+    evaluations = failures = 0
+    cutoff = method.cutoff1
+    for output in range(problem.outputs):
+        evolution = _Evolution(problem, output, problem.of_output(candidates, output), fit, method, size)
+        with job.stoppable():
+            evolution.run(job.control.random(output), job.control)
+        models = [model for model in evolution.seen.values() if model[1] < math.inf]
+        evaluations += len(evolution.seen)
+        failures += len(evolution.seen) - len(models)
+        cutoff = min(cutoff, evolution.cutoff)
+        if models:
+            fit = min(models, key=evolution.merit)[0]
+        elif not job.control.status:
+            raise FreerunError(
+                "Every model that meets cutoff1 diverges in free run. Lower it, or use the default search."
+            )
+    best_of_size = {len(model.terms): (model, cost) for model, cost in sorted(models, key=lambda model: -model[1])}
+    rivals = [(problem.equation(model), cost, None) for _, (model, cost) in sorted(best_of_size.items())]
+    message = f"MPOGA ran {evaluations:,} models in {evolution.generations:,} generations"
+    if cutoff < method.cutoff1:
+        message += f", with cutoff1 lowered to {cutoff:.6g} since no model meets it"
+    return Choice(problem.equation(fit), message, evaluations, failures, rivals=rivals)
+
+
+class _Evolution:
+    """The search for one output's terms, with the other outputs' held as they are in `fit`."""
 
     def __init__(
-        self, problem: Problem, output: int, terms: Sequence[int], others: Fit, method: MPOGA, size: int | None
+        self, problem: Problem, output: int, terms: Sequence[int], fit: Fit, method: MPOGA, size: int | None
     ) -> None:
         if len(terms) > MOST_CANDIDATES:
             raise FreerunError(
                 f"MPOGA orders every candidate term, and takes up to {MOST_CANDIDATES}, not {len(terms):,}. "
                 "Lower the lags or degree, or use the default search."
             )
-        self._problem, self._terms, self._others, self._method, self._size = problem, terms, others, method, size
-        self._paths = _core.Paths(problem.one_step, output, terms)
-        self._energy = (whole := _core.Forward(problem.one_step, output, terms)).cost
-        while whole.cost > (1 - method.cutoff1) * self._energy and whole.add_best() is not None:
-            pass
-        left = whole.cost / self._energy
-        self.cutoff = method.cutoff1 if left < 1 - method.cutoff1 else max(1 - _SLACK * left, 0.0)
+        self._problem = problem
+        self._output = output
+        self._terms = terms
+        self._method = method
+        self._size = size
+        self._held = {t: c for t, c in zip(fit.terms, fit.coefficients, strict=True) if t not in terms}
+        self._whole = _core.Forward(problem.one_step, output, terms)
+        self._energy = self._whole.cost
+        self.cutoff = method.cutoff1
+        self.generations = 0
         self.seen: dict[frozenset[int], tuple[Fit, float]] = {}
         """Every model that has been run, with its cost."""
 
@@ -117,41 +145,48 @@ class Evolution:
         """Orders models as `beats` does."""
         return found[1] / self._energy + self._method.cutoff2 * len(found[0].terms), len(found[0].terms)
 
-    def run(self, random: np.random.Generator, progress: Progress) -> None:
-        method, count = self._method, len(self._terms)
-        paths: Any = np.array([random.permutation(count) for _ in range(method.population)])
-        errors: Any
-        sizes: Any
-        errors, sizes = self._scored(paths)
-        for generation in range(method.generations):
-            chances = fitness(errors, sizes, method.cutoff2)
+    def run(self, random: np.random.Generator, control: Control) -> None:
+        method = self._method
+        while self._whole.cost > (1 - method.cutoff1) * self._energy:
+            control.check()
+            if self._whole.add_best(control.seconds_left) is None:
+                self.cutoff = max(1 - _SLACK * self._whole.cost / self._energy, 0.0)
+                break
+        control.check()
+        factorised = _core.Paths(self._problem.one_step, self._output, self._terms, control.seconds_left)
+        paths = np.array([random.permutation(len(self._terms)) for _ in range(method.population)])
+        scores = self._scored(paths, factorised, control)
+        while self.generations < method.generations:
+            chances = fitness(scores[:, 0], scores[:, 1], method.cutoff2)
             pool = paths[random.choice(len(paths), len(paths), p=chances / chances.sum())]
-            pairs = random.integers(len(pool), size=((len(pool) + 1) // 2, 2))
-            offspring = np.array(
-                [child for a, b in pairs for child in crossed(pool[a], pool[b], int(random.integers(count)))]
-            )
+            children: list[Paths] = []
+            for a, b in random.integers(len(pool), size=((len(pool) + 1) // 2, 2)):
+                children += crossed(pool[a], pool[b], int(random.integers(len(self._terms))))
+            offspring = np.array(children)
             mutate(offspring, method.mutation, random)
-            paths, errors, sizes = (
-                np.concatenate(both)
-                for both in zip((offspring, *self._scored(offspring)), (paths, errors, sizes), strict=True)
-            )
             # Offspring come first, and so win ties: the order of a path's unused tail keeps drifting.
-            kept = np.argsort(-fitness(errors, sizes, method.cutoff2), kind="stable")[: method.population]
-            paths, errors, sizes = paths[kept], errors[kept], sizes[kept]
-            progress.show("MPOGA", generation / method.generations)
+            paths = np.concatenate([offspring, paths])
+            scores = np.concatenate([self._scored(offspring, factorised, control), scores])
+            kept = np.argsort(-fitness(scores[:, 0], scores[:, 1], method.cutoff2), kind="stable")[: method.population]
+            paths, scores = paths[kept], scores[kept]
+            self.generations += 1
+            control.progress.show("MPOGA", self.generations / method.generations)
 
-    def _scored(self, paths: Paths) -> tuple[Array, Array]:
-        """The error and size of the best model along each path."""
-        orders, others, method = paths[:, : self._size].tolist(), self._others, self._method
+    def _scored(self, paths: Paths, factorised: _core.Paths, control: Control) -> Array:
+        """A row for each path, with the error and size of the best model along it."""
+        control.check()
+        orders = paths[:, : self._size].tolist()
         # With a set size, a cut-off that nothing meets gives the whole of each shortened path.
-        prefixes = self._paths.prefixes(orders, math.inf if self._size else self.cutoff, method.longer)
-        keys, fresh = [], {}
+        cutoff = math.inf if self._size else self.cutoff
+        prefixes = factorised.prefixes(orders, cutoff, self._method.longer, control.seconds_left)
+        keys = []
+        fresh = {}
         for order, found in zip(orders, prefixes, strict=True):
             keys.append([frozenset(order[: len(values)]) for values in found])
             for key, values in zip(keys[-1], found, strict=True):
                 if key not in self.seen:
-                    terms = [self._terms[place] for place in order[: len(values)]]
-                    fresh[key] = [Fit([*others.terms, *terms], [*others.coefficients, *values], others.starts)]
-        self.seen |= zip(fresh, self._problem.refined(list(fresh.values()), 0), strict=True)
+                    terms = [*self._held, *(self._terms[place] for place in order[: len(values)])]
+                    fresh[key] = [Fit(terms, [*self._held.values(), *values], self._problem.no_starts)]
+        self.seen |= zip(fresh, self._problem.refined(list(fresh.values()), 0, 0, control.seconds_left), strict=True)
         best = [min((self.seen[key] for key in own), key=self.merit) for own in keys]
-        return np.array([cost for _, cost in best]) / self._energy, np.array([len(fit.terms) for fit, _ in best], float)
+        return np.array([(cost / self._energy, len(fit.terms)) for fit, cost in best])

@@ -17,14 +17,16 @@ OwnTermsLike: TypeAlias = Callable[[Any, Any, int], Any]
 """`(y, u, k) -> [value, ...]`, or a dict of name to value."""
 
 _INFIX = {"add": " + ", "sub": " - ", "mul": "*", "div": "/", "pow": "^", "less": " < ", "less_equal": " <= "}
-_LONGEST_NAME = 200
+_LONGEST_NAME = 200  # Spelt out, shared subexpressions can double a name at every node.
 
 
 class _Past:
     """`y[k-1]` for the only channel, and `y.level[k-1]` or `y["level"][k-1]` for one of several."""
 
     def __init__(self, listing: Listing, kind: str, channel: str | None = None) -> None:
-        self.__listing, self.__kind, self.__channel = listing, kind, channel
+        self.__listing = listing
+        self.__kind = kind
+        self.__channel = channel
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -61,7 +63,8 @@ class OwnTerms:
 
     def lags(self, terms: Sequence[int], outputs: Sequence[str], inputs: Sequence[str]) -> dict[int, Lag]:
         """What some of the terms read, by node."""
-        needed, lags = {self.results[term][1] for term in terms}, {}
+        needed = {self.results[term][1] for term in terms}
+        lags = {}
         for place in reversed(range(len(self.nodes))):
             kind, detail = self.nodes[place]
             if place in needed and kind in ("y", "u"):
@@ -72,7 +75,9 @@ class OwnTerms:
         return lags
 
     def names(self, outputs: Sequence[str], inputs: Sequence[str]) -> list[str]:
-        lags, texts, bare = self.lags(range(len(self)), outputs, inputs), list[str](), list[str]()
+        lags = self.lags(range(len(self)), outputs, inputs)
+        texts: list[str] = []
+        bare: list[str] = []
         for place, (kind, detail) in enumerate(self.nodes):
             if kind in ("y", "u"):
                 text = lags[place].name([*outputs, *inputs]) if place in lags else ""
@@ -84,7 +89,8 @@ class OwnTerms:
                 text = f"{kind}({', '.join(bare[argument] for argument in detail)})"
             bare.append(text[:_LONGEST_NAME])
             texts.append(f"({bare[-1]})" if kind in _INFIX and kind not in ("mul", "pow") else bare[-1])
-        names, seen = [], Counter[str]()
+        names = []
+        seen = Counter[str]()
         # Long expressions can be alike for as far as they are spelt.
         for name in (name or texts[place] for name, place in self.results):
             seen[name] += 1

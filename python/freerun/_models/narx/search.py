@@ -1,124 +1,134 @@
-"""The default search: add, drop and swap terms for as long as the free run gains."""
+"""The default search: stepwise selection that adds, drops and exchanges terms for as long as the free run gains."""
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
 
 from ... import _core
-from ..._search.progress import Progress
-from .frols import FROLS, forward_path
+from ..._base.arrays import Array
+from .equation import table
+from .frols import FROLS, forward_paths
 from .front import Front, Member
 from .moves import proposals, stride
-from .problem import EXACT, Fit
-from .smoothing import smoothings
+from .problem import EXACT, Fit, Job
 
-_LONGEST_SEED = 16
-_MOST_VISITS = 80
-# Beyond this size, least squares takes longer than the step that it would save.
-_LARGEST_REFIT = 30
-_POLES = (0.9, 0.99)
-_ORDERS = (1, 2, 3, 4, 5)
+# The sizes along a forward regression's path that are refined, with its whole length. They thin out as the stride of
+# the moves grows, and stop where one-step selection has mostly added terms that only fit the noise.
+_SEED_SIZES, _LONGEST_SEED = (1, 2, 3, 4, 5, 6, 8, 11), 16
+_LINEAR_ORDERS = (1, 2, 3, 4, 5)  # Noise hides a higher order from a finely sampled record.
+_MOST_VISITS = 80  # A guard: at a quarter more terms a visit, twenty reach the largest model.
+_LARGE_MODEL = 20  # From this many terms, visits are slow and sizes near the best differ little from it.
+# How much worse than the best of its size a move may be predicted to be, since the prediction is only linear.
+_SLACK = 0.02
+# The standard deviations of Gaussian low-pass filters, in samples, each 2.5 times the last. One that keeps less than
+# `_LEAST_VARIANCE` of an output's variance removes the dynamics along with the noise.
+_WIDTHS, _LEAST_VARIANCE = (1.5, 4.0, 10.0, 25.0), 0.7
 
 
 class Search:
-    def __init__(self, front: Front, size: int | None, progress: Progress) -> None:
-        self.front, self._problem, self._size, self._progress = front, front.problem, size, progress
-        self._smoothed = smoothings(front.problem) if front.problem.is_free else []
-        self._denoised: tuple[Member, _core.Regression, list[float]] | None = None
+    """Its methods raise `Halted` or TimeoutError when the job's time is up, with the best so far in `front`."""
+
+    def __init__(self, front: Front, job: Job) -> None:
+        self._front = front
+        self._problem = front.problem
+        self._job = job
 
     def explore(self, candidates: Sequence[int]) -> None:
         """Goes on from the models so far, with more candidates."""
-        front, visited, seeded = self.front, set[Member](), set[Member]()
-        self._seed(candidates, self._problem.one_step, self._problem.no_starts)
-        self.try_whole(self._linear_models(candidates) if self._smoothed and front.favourite.cost > EXACT else [])
+        front, control = self._front, self._job.control
+        if front.best.size:
+            control.check()
+        self._seed(candidates)
+        control.check()
+        if front.favourite.cost > EXACT and self._prefiltered:
+            # No path of single terms need lead to a whole linear model on a finely sampled record.
+            lags = {term: lag for term in candidates if (lag := self._problem.library.only_lag(term)) is not None}
+            orders = [order for order in _LINEAR_ORDERS if order in lags.values()]
+            models = [[term for term, lag in lags.items() if lag <= order] for order in orders]
+            front.try_whole(models, self._prefiltered)
+        visited: set[Member] = set()
         while len(visited) < _MOST_VISITS:
-            self._progress.show(f"{front.best.size} terms", best=100 * front.best.cost)
-            if member := self._next(visited):
-                visited.add(member)
-                self._visit(member, candidates)
-            elif self._problem.is_free and front.favourite not in seeded and front.favourite.cost > EXACT:
-                # The best run so far is the output without its noise, on which forward regression is unbiased.
-                seeded.add(front.favourite)
-                self._seed(candidates, *self._without_noise())
-            else:
+            control.check()
+            control.progress.show(f"{front.best.size} terms", best=100 * front.best.cost)
+            member = self._next(visited)
+            if member is None:
                 break
+            visited.add(member)
+            self._visit(member, candidates)
 
-    def try_whole(self, models: Sequence[Sequence[int]], are_neighbours: bool = False) -> None:
-        """Tries each from several starts, and from more unless they are neighbours of the best so far."""
-        problem, front, guesses = self._problem, self.front, []
-        best = front.favourite.fit
-        known = dict(zip(best.terms, best.coefficients, strict=True))
-        for terms in (t for t in map(sorted, models) if tuple(t) not in front.tried and len(t) <= front.most_terms):
-            guesses.append([problem.least_squares(terms, problem.one_step), *self._guesses(terms)])
-            if problem.is_free:
-                guesses.append([Fit(terms, [known.get(term, 0.0) for term in terms], best.starts)])
-                guesses += self._slow_starts(terms) if len(terms) <= 5 * problem.outputs else []
-                for regression, starts in () if are_neighbours else self._smoothed:
-                    guesses.append([problem.least_squares(terms, regression)._replace(starts=starts)])
+    def _seed(self, candidates: Sequence[int]) -> None:
+        """Tries the models along a forward regression's path."""
+        problem, front = self._problem, self._front
+        most = max(_LONGEST_SEED, front.size or 0)
+        paths = forward_paths(self._job, problem, problem.one_step, candidates, FROLS(), most=most)
+        if front.best.size:
+            self._job.control.check()
+        longest = max(len(path.terms) for path in paths)
+        # Sizes well below the best have been settled among fewer candidates.
+        sizes = {longest, front.size or 0, *(size for size in _SEED_SIZES if size >= front.best.size - 2)}
+        guesses = []
+        for size in sorted(sizes):
+            values: dict[int, float] = {}
+            for path in paths:
+                values |= zip(path.terms, path.forward.coefficients(min(size, len(path.terms))), strict=False)
+            terms = sorted(values)
+            if 0 < size <= longest and len(terms) <= front.most_terms and self._is_new(terms):
+                guesses.append([Fit(terms, [values[term] for term in terms], problem.no_starts)])
         front.consider(guesses)
 
-    def _linear_models(self, candidates: Sequence[int]) -> list[list[int]]:
-        """Of the first few orders. No path of single terms need lead to these on a finely sampled record."""
-        lags = {number: lag for number in candidates if (lag := self._problem.library.only_lag(number)) is not None}
-        orders = [order for order in _ORDERS if order in lags.values()]
-        return [[number for number, lag in lags.items() if lag <= order] for order in orders]
-
-    def _slow_starts(self, terms: Sequence[int]) -> list[list[Fit]]:
-        """First-order lags with no gain yet. On a slow system, least squares finds a false integrator instead."""
-        is_lag = [term.factors == ((term.output, 1),) for term in map(self._problem.library.term, terms)]
-        return [
-            [Fit(terms, [pole * each for each in is_lag], self._problem.no_starts)] for pole in _POLES * any(is_lag)
-        ]
+    def _is_new(self, terms: Sequence[int]) -> bool:
+        """Terms that diverged from one start may be tried from another."""
+        return self._front.tried.get(tuple(terms), math.inf) == math.inf
 
     def _next(self, visited: set[Member]) -> Member | None:
         """The most promising member of about the best size that has not been visited."""
-        front = self.front
-        best = front.best
-        if best.cost <= EXACT and not self._size:
+        front, best = self._front, self._front.best
+        if best.cost <= EXACT and not front.size:
             return None if best in visited else best
-        reach = stride(best.size) if best.size < 20 else 0
+        reach = stride(best.size) if best.size < _LARGE_MODEL else 0
         near = (m for m in front.members.values() if abs(m.size - best.size) <= reach and m not in visited)
         return min(near, key=lambda member: (member is not best, front.bound(member)), default=None)
 
     def _visit(self, member: Member, candidates: Sequence[int]) -> None:
-        front, guesses = self.front, {}
-        known = dict(zip(member.fit.terms, member.fit.coefficients, strict=True))
-        for fit, cost in proposals(self._problem, member.fit, candidates, front.charges):
-            key = tuple(fit.terms)
-            # A large change is foreseen poorly, and may well do better than foreseen.
-            cost = min(cost, (cost * member.cost) ** 0.5)
-            if front.tried.get(key, float("inf")) == float("inf") and front.would_gain(cost, key, 0.02):
-                unchanged = fit._replace(coefficients=[known.get(term, 0.0) for term in key])
-                guesses[key] = [fit, unchanged, *self._guesses(key)]
+        front, control = self._front, self._job.control
+        guesses = {}
+        for fit, cost in proposals(self._problem, member.fit, candidates, front.penalties, control.seconds_left):
+            # The geometric mean allows for a large change, which is predicted poorly and may well do better.
+            hoped = min(cost, math.sqrt(cost * member.cost))
+            if self._is_new(fit.terms) and front.would_gain(hoped, fit.terms, _SLACK):
+                guesses[tuple(fit.terms)] = [fit, member.fit.with_terms(fit.terms)]
+        control.check()
         front.consider(list(guesses.values()))
 
-    def _guesses(self, terms: Sequence[int]) -> list[Fit]:
-        if len(terms) > _LARGEST_REFIT or not self._problem.is_free or not self.front.favourite.size:
-            return []
-        regression, starts = self._without_noise()
-        return [self._problem.least_squares(terms, regression)._replace(starts=starts)]
+    @cached_property
+    def _prefiltered(self) -> list[tuple[_core.Regression, list[float]]]:
+        """Regressions on low-pass filtered signals, each with its starts. There are none unless the outputs are slow.
 
-    def _without_noise(self) -> tuple[_core.Regression, list[float]]:
-        best = self.front.favourite
-        if not self._denoised or self._denoised[0] is not best:
-            self._denoised = best, self._problem.regression(best.run), self._problem.starts_of(best.run)
-        return self._denoised[1:]
+        Noise swamps the small differences between neighbouring samples, so that least squares finds a false model of
+        low order. Filtering the inputs and the outputs alike leaves a linear system's coefficients as they are.
+        """
+        problem, training = self._problem, self._problem.training
+        found = []
+        for width in _WIDTHS:
+            # The filter spoils four widths at each end of a record, and most of the record should be left.
+            if not problem.is_free or 30 * width >= max(training.lengths):
+                break
+            self._job.control.check()
+            reach = int(4 * width)
+            window = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+            signals = np.concatenate([_filtered(part, window) for part in training.split(training.signals)])
+            outputs = signals[:, : problem.outputs]
+            if (outputs.var(axis=0) < _LEAST_VARIANCE * training.variances).any():
+                break
+            is_inside = training.after(problem.library.lead + reach) & np.roll(training.after(reach), -reach)
+            weights = np.sqrt(training.shares / training.variances) * is_inside[:, None]
+            rows = table(problem.library.words, signals.T, weights, True)
+            found.append((problem.compiled(rows), problem.starts_of(outputs)))
+        return found
 
-    def _seed(self, candidates: Sequence[int], regression: _core.Regression, starts: Sequence[float]) -> None:
-        """Tries the models along a forward regression's path."""
-        problem, front = self._problem, self.front
-        most, samples = max(_LONGEST_SEED, self._size or 0), problem.samples // problem.outputs
-        paths = [
-            forward_path(regression, output, problem.of_output(candidates, output), samples, FROLS(), None, most)
-            for output in range(problem.outputs)
-        ]
-        longest, guesses = max(len(path.terms) for path in paths), []
-        sizes = {longest, self._size or 0, *(size for size in (1, 2, 3, 4, 5, 6, 8, 11) if size >= front.best.size - 2)}
-        for size in sorted(size for size in sizes if 0 < size <= longest):
-            found = sorted(
-                pair
-                for path in paths
-                for pair in zip(path.terms, path.forward.coefficients(min(size, len(path.terms))), strict=False)
-            )
-            terms = [term for term, _ in found]
-            if len(terms) <= front.most_terms and front.tried.get(tuple(terms), float("inf")) == float("inf"):
-                guesses.append([Fit(terms, [value for _, value in found], starts)])
-        front.consider(guesses)
+
+def _filtered(signals: Array, window: Array) -> Array:
+    padded = np.pad(signals, ((len(window) // 2,) * 2, (0, 0)), "mean", stat_length=len(window) // 4)
+    return np.array([np.convolve(signal, window / window.sum(), "valid") for signal in padded.T]).T

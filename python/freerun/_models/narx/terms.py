@@ -14,7 +14,7 @@ from ..lagged import Lag
 from ..lagged.lags import LONGEST_LAG
 from .own_terms import OwnTerms
 
-HIGHEST_DEGREE = 15
+HIGHEST_DEGREE = 15  # Higher powers of one signal are collinear to within rounding.
 _FACTOR = re.compile(r"(?P<name>.+?)\[k(?:-(?P<lag>\d+))?\](?:\^(?P<power>\d+))?(?:\*|$)", re.DOTALL)
 
 
@@ -43,10 +43,8 @@ class Vocabulary:
 
     @cached_property
     def signals(self) -> tuple[str, ...]:
-        taken, errors = (
-            self.outputs + self.inputs,
-            ["e"] if len(self.outputs) == 1 else [f"e_{n}" for n in self.outputs],
-        )
+        taken = self.outputs + self.inputs
+        errors = ["e"] if len(self.outputs) == 1 else [f"e_{name}" for name in self.outputs]
         while set(errors) & set(taken):
             errors = [f"_{name}" for name in errors]
         return (*taken, *errors)
@@ -61,12 +59,12 @@ class Vocabulary:
     def name(self, term: Term) -> str:
         if term.own is not None:
             return self.own_names[term.own]
-        powers = Counter(term.factors).items()
-        return "*".join(lag.name(self.signals) + f"^{power}" * (power > 1) for lag, power in powers) or "1"
+        powers = Counter(lag.name(self.signals) for lag in term.factors)
+        return "*".join(name if power == 1 else f"{name}^{power}" for name, power in powers.items()) or "1"
 
     def label(self, term: Term) -> str:
         """Its name, after its output's if there are several."""
-        return f"{self.outputs[term.output]}: " * (len(self.outputs) > 1) + self.name(term)
+        return self.name(term) if len(self.outputs) == 1 else f"{self.outputs[term.output]}: {self.name(term)}"
 
     def labelled(self, label: str) -> Term:
         for output, name in enumerate(self.outputs):
@@ -85,8 +83,8 @@ class Vocabulary:
         return self.checked(Term(output, tuple(sorted(factors))))
 
     def checked(self, term: Term) -> Term:
-        is_input = range(len(self.outputs), len(self.centres)).__contains__
-        present = [factor for factor in term.factors if factor.lag == 0 and not is_input(factor.signal)]
+        inputs = range(len(self.outputs), len(self.centres))
+        present = [factor for factor in term.factors if factor.lag == 0 and factor.signal not in inputs]
         if present and (present != [Lag(term.output, 0)] or len(term.factors) == 1):
             raise FreerunError(f"{self.name(term)!r} reads a sample that is not known yet. Its lag must be at least 1.")
         return term
@@ -114,7 +112,8 @@ class Library:
 
     def __init__(self, words: Vocabulary, lags: Iterable[Lag], own: Sequence[int]) -> None:
         """`lags` are all that products will be formed of, and `own` the user's terms that will be added."""
-        self.words, self._leaves = words, words.own.lags(own, words.outputs, words.inputs)
+        self.words = words
+        self._leaves = words.own.lags(own, words.outputs, words.inputs)
         self.lags = sorted({*lags, *self._leaves.values()})
         self.lead = max((lag.lag for lag in self.lags), default=0)
         self._places = {lag: place for place, lag in enumerate(self.lags)}
@@ -123,9 +122,8 @@ class Library:
     @classmethod
     def of(cls, words: Vocabulary, terms: Sequence[Term], lead: int = 0) -> "Library":
         """With just those terms, in order, and a lead of at least that many rows."""
-        library = cls(
-            words, words.lags(terms) + [Lag(0, lead)] * bool(lead), [term.own for term in terms if term.own is not None]
-        )
+        lags = [*words.lags(terms), Lag(0, lead)] if lead else words.lags(terms)
+        library = cls(words, lags, [term.own for term in terms if term.own is not None])
         for term in terms:
             library.number(term)
         return library
@@ -134,17 +132,15 @@ class Library:
         return len(self._numbers)
 
     def number(self, term: Term) -> int:
-        factors = (
-            tuple(map(self._places.__getitem__, term.factors)) if term.own is None else (len(self.lags) + term.own,)
-        )
+        factors = tuple(self._places[lag] for lag in term.factors) if term.own is None else (len(self.lags) + term.own,)
         return self._numbers.setdefault((term.output, factors), len(self._numbers))
 
     def products(self, output: int, lags: Iterable[Lag], degrees: Iterable[int], times: Lag | None = None) -> list[int]:
         """Adds every product of those lags and degrees, each multiplied by `times`, and gives their numbers."""
-        places, numbers = sorted(self._places[lag] for lag in lags), self._numbers
+        places = sorted(self._places[lag] for lag in lags)
         first = () if times is None else (self._places[times],)
         products = (first + rest for degree in degrees for rest in combinations_with_replacement(places, degree))
-        return [numbers.setdefault((output, factors), len(numbers)) for factors in products]
+        return [self._numbers.setdefault((output, factors), len(self._numbers)) for factors in products]
 
     @cached_property
     def _keys(self) -> list[tuple[int, tuple[int, ...]]]:
@@ -156,9 +152,9 @@ class Library:
     def only_lag(self, number: int) -> int | None:
         """A linear term's lag, zero for a constant, and None for any other term."""
         factors = self._keys[number][1]
-        return (
-            None if len(factors) > 1 or sum(factors) >= len(self.lags) else self.lags[factors[0]].lag if factors else 0
-        )
+        if not factors:
+            return 0
+        return self.lags[factors[0]].lag if len(factors) == 1 and factors[0] < len(self.lags) else None
 
     def term(self, number: int) -> Term:
         output, factors = self._keys[number]

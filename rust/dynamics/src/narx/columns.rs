@@ -4,13 +4,16 @@ use std::ops::Range;
 
 use freerun_kernel::vectors::{dot, four_dots, vectorized};
 use freerun_kernel::{Kernel, Recurrence, Shape, Step, Trace};
+use freerun_search::Stopped;
 
 use super::regression::Regression;
 use super::step::{BLOCK, blocks};
+use crate::cancel::Cancel;
 use crate::parallel::in_parallel;
 
 /// Sums are shared out in a number of parts that depends on the records alone, so threads change nothing.
 const MOST_PARTS: usize = 32;
+/// The factors of this many rows stay in the cache while every term is formed from them.
 const ROWS_IN_PRODUCT: usize = 512;
 
 /// The user's functions along the records, given the outputs to read.
@@ -84,13 +87,19 @@ impl<'a> Columns<'a> {
     }
 
     /// For each term, the sum over the span of `vector` times the term, or with `SQUARED` times its square.
-    pub fn products<const SQUARED: bool>(&self, terms: &[usize], vector: &[f64]) -> Vec<f64> {
+    pub fn products<const SQUARED: bool>(
+        &self,
+        terms: &[usize],
+        vector: &[f64],
+        cancel: &Cancel,
+    ) -> Result<Vec<f64>, Stopped> {
         let span = self.regression.span();
         let size = span.len().div_ceil(MOST_PARTS).next_multiple_of(2 * ROWS_IN_PRODUCT);
         let (parts, groups): (Vec<_>, _) = (blocks(span.clone(), size).collect(), self.groups(terms));
         let sums = in_parallel(parts.len(), |part| {
             let (mut sums, mut stack, mut squares) = (vec![0.0; terms.len()], Vec::new(), Vec::new());
             for rows in blocks(parts[part].clone(), ROWS_IN_PRODUCT) {
+                cancel.check()?;
                 let count = self.regression.library.lags.len() + self.functions.len();
                 let mut factors: Vec<_> = (0..count).map(|factor| self.factor(factor, &rows)).collect();
                 if SQUARED {
@@ -104,9 +113,10 @@ impl<'a> Columns<'a> {
                     || add_products(&groups, &factors, vector, &mut stack, &mut sums),
                 );
             }
-            sums
+            Ok(sums)
         });
-        (0..terms.len()).map(|term| sums.iter().map(|sums| sums[term]).sum()).collect()
+        let sums = sums.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok((0..terms.len()).map(|term| sums.iter().map(|sums| sums[term]).sum()).collect())
     }
 
     fn groups(&self, terms: &[usize]) -> Vec<Group<'a>> {

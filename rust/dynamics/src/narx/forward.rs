@@ -6,10 +6,20 @@
 
 use std::sync::Arc;
 
+use freerun_search::Stopped;
+
 use super::columns::{Columns, function_values};
 use super::orthogonal::{DEPENDENT, Orthogonal, inner};
 use super::regression::Regression;
+use crate::cancel::Cancel;
 use crate::parallel::in_parallel;
+
+/// Gains this close differ by rounding alone, and the earlier candidate, which is the simpler, wins.
+const TIE: f64 = 1e-9;
+/// Once the cost has fallen to this share, the updated inner products have lost three digits.
+const STALE_COST: f64 = 1e-6;
+/// A squared length that has fallen to this share by subtraction has about six digits left.
+const STALE_LENGTH: f64 = 1e-10;
 
 pub struct Forward {
     regression: Arc<Regression>,
@@ -66,16 +76,19 @@ impl Forward {
     }
 
     /// Adds the candidate that lowers the cost most, or of equals the first. None if all depend on the basis.
-    pub fn add_best(&mut self) -> Option<usize> {
-        self.update();
+    ///
+    /// Once it has been stopped, the terms so far and their coefficients hold, but no more may be chosen.
+    pub fn add_best(&mut self, cancel: &Cancel) -> Result<Option<usize>, Stopped> {
+        self.update(cancel)?;
         let gains =
             self.candidates.iter().map(|candidate| (candidate.product.powi(2) / candidate.left, candidate.term));
-        let (_, term) = gains.reduce(|best, next| if next.0 > best.0 * (1.0 + 1e-9) { next } else { best })?;
+        let best = gains.reduce(|best, next| if next.0 > best.0 * (1.0 + TIE) { next } else { best });
+        let Some((_, term)) = best else { return Ok(None) };
         self.add(term);
-        Some(term)
+        Ok(Some(term))
     }
 
-    fn update(&mut self) {
+    fn update(&mut self, cancel: &Cancel) -> Result<(), Stopped> {
         let cost = self.cost();
         let Self { regression, candidates, orthogonal, .. } = self;
         let (columns, span) = (Columns::measured(regression, &self.functions), regression.span());
@@ -84,37 +97,44 @@ impl Forward {
         let weighted = |vector: &[f64]| weights.iter().zip(vector).map(|(a, b)| a * b).collect::<Vec<_>>();
 
         if self.seen.is_none() {
-            for (candidate, whole) in candidates.iter_mut().zip(columns.products::<true>(&terms, &weighted(weights))) {
+            for (candidate, whole) in
+                candidates.iter_mut().zip(columns.products::<true>(&terms, &weighted(weights), cancel)?)
+            {
                 (candidate.whole, candidate.left, candidate.fresh) = (whole, whole, whole);
             }
         }
         for place in self.seen.unwrap_or(0)..orthogonal.basis.len() {
-            let parts = columns.products::<false>(&terms, &weighted(&orthogonal.basis[place]));
+            let parts = columns.products::<false>(&terms, &weighted(&orthogonal.basis[place]), cancel)?;
             for (candidate, part) in candidates.iter_mut().zip(parts) {
                 candidate.left -= part * part;
                 candidate.product -= part * orthogonal.parts[place];
             }
         }
         self.seen = Some(orthogonal.basis.len());
-        if cost < 1e-6 * self.fresh_residual {
-            let strays = Orthogonal::reject(&orthogonal.basis, &mut orthogonal.residual);
-            orthogonal.parts.iter_mut().zip(strays).for_each(|(part, stray)| *part += stray);
-            let products = columns.products::<false>(&terms, &weighted(&orthogonal.residual));
+        if cost < STALE_COST * self.fresh_residual {
+            let corrections = Orthogonal::reject(&orthogonal.basis, &mut orthogonal.residual);
+            orthogonal.parts.iter_mut().zip(corrections).for_each(|(part, correction)| *part += correction);
+            let products = columns.products::<false>(&terms, &weighted(&orthogonal.residual), cancel)?;
             candidates.iter_mut().zip(products).for_each(|(candidate, product)| candidate.product = product);
             self.fresh_residual = cost;
         }
 
-        let is_stale = |candidate: &Candidate| candidate.left < 1e-10 * candidate.whole.sqrt() * candidate.fresh.sqrt();
+        let is_stale =
+            |candidate: &Candidate| candidate.left < STALE_LENGTH * candidate.whole.sqrt() * candidate.fresh.sqrt();
         let stale: Vec<_> = (0..candidates.len()).filter(|&place| is_stale(&candidates[place])).collect();
         let renewed = in_parallel(stale.len(), |place| {
+            cancel.check()?;
             let candidate = candidates[stale[place]];
             let mut column = columns.column(candidate.term, span.clone());
             Orthogonal::reject(&orthogonal.basis, &mut column);
             let left = inner(&column, &column);
-            Candidate { left, fresh: left, product: inner(&column, &orthogonal.residual), ..candidate }
+            Ok(Candidate { left, fresh: left, product: inner(&column, &orthogonal.residual), ..candidate })
         });
-        stale.into_iter().zip(renewed).for_each(|(place, candidate)| candidates[place] = candidate);
+        for (place, candidate) in stale.into_iter().zip(renewed) {
+            candidates[place] = candidate?;
+        }
         // This also drops a user's function that is not finite on the records.
         candidates.retain(|candidate| candidate.left > DEPENDENT * candidate.whole);
+        Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! Polynomial NARX models: the kernels that a search for their terms is made of.
 //!
 //! A [`Library`] lists the candidate terms, and a [`Step`] is some of them compiled. A [`Regression`] holds
-//! the records. On it, [`Forward`] and [`Paths`] choose terms by one-step error, and [`Run`] says how the
-//! free run moves with each term, chosen or not.
+//! the records. On it, [`Forward`] and [`Paths`] choose terms by one-step error, and [`Run`] gives the
+//! Jacobian of the free run by each term, chosen or not.
 
 mod columns;
 mod forward;

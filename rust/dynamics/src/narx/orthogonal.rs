@@ -28,7 +28,7 @@ impl Orthogonal {
         Self { basis: Vec::new(), triangle: Vec::new(), parts: Vec::new(), residual: target }
     }
 
-    /// Takes the basis out of `column`, and gives its part along each vector.
+    /// Modified Gram-Schmidt: takes the basis out of `column`, and gives its part along each vector.
     ///
     /// A second pass removes what rounding left of a column that lay mostly within the basis.
     pub fn reject(basis: &[Vec<f64>], column: &mut [f64]) -> Vec<f64> {
@@ -42,6 +42,7 @@ impl Orthogonal {
                         add_multiple(column, -part, vector);
                         *total += part;
                     }
+                    // A column that keeps a tenth of its length has lost at most one digit.
                     if dot(column, column) > 0.01 * length {
                         break;
                     }

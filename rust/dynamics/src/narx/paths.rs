@@ -21,6 +21,7 @@ impl Paths {
         let functions = function_values(regression, &regression.signals);
         let source = Columns::measured(regression, &functions);
         let mut paths = Self { columns: vec![Vec::new(); terms.len()], target: Vec::new() };
+        // Each block is factorised along with the triangle so far, so it has several times as many rows.
         for rows in blocks(regression.span(), (4 * terms.len()).max(512)) {
             cancel.check()?;
             let mut orthogonal = Orthogonal::new([paths.target, source.target(output, rows.clone())].concat());
@@ -43,9 +44,16 @@ impl Paths {
 
     /// For each path, the least-squares coefficients of its shortest prefix whose error reduction ratios add up to
     /// `cutoff`, and of up to `longer` more. Where none does, those of the whole path.
-    pub fn prefixes(&self, paths: &[Vec<usize>], cutoff: f64, longer: usize) -> Vec<Vec<Vec<f64>>> {
+    pub fn prefixes(
+        &self,
+        paths: &[Vec<usize>],
+        cutoff: f64,
+        longer: usize,
+        cancel: &Cancel,
+    ) -> Result<Vec<Vec<Vec<f64>>>, Stopped> {
         let allowed = (1.0 - cutoff) * inner(&self.target, &self.target);
-        in_parallel(paths.len(), |path| {
+        let found = in_parallel(paths.len(), |path| {
+            cancel.check()?;
             let (mut orthogonal, mut found) = (Orthogonal::new(self.target.clone()), Vec::new());
             for (place, &column) in paths[path].iter().enumerate() {
                 orthogonal.push(self.columns[column].clone());
@@ -56,7 +64,8 @@ impl Paths {
                     break;
                 }
             }
-            found
-        })
+            Ok(found)
+        });
+        found.into_iter().collect()
     }
 }

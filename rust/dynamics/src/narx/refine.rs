@@ -1,6 +1,7 @@
-//! The coefficients and starts that give some terms their least error.
+//! Levenberg-Marquardt on a model's coefficients and initial outputs.
 
 use std::cell::RefCell;
+use std::time::Instant;
 
 use freerun_search::{Bounds, LeastSquares, Linearization, Objective, Stopped, descend};
 
@@ -10,7 +11,7 @@ use super::step::Step;
 use crate::cancel::Cancel;
 use crate::parallel::in_parallel;
 
-/// A point is a change to `origin`, in units that move the run about equally.
+/// A point is a change to `origin`, in units that give the Jacobian's columns unit length there.
 struct Refinement<'a> {
     regression: &'a Regression,
     step: Step,
@@ -18,16 +19,20 @@ struct Refinement<'a> {
     units: Vec<f64>,
     /// The linearization at the origin, which gave the units.
     first: RefCell<Option<Linearization>>,
+    deadline: Option<Instant>,
     cancel: &'a Cancel,
 }
 
 impl Regression {
     /// Refines each model from the best of its guesses, which share their terms. Gives each with its cost.
+    ///
+    /// At the `deadline`, each stays where it has got to.
     pub fn refine(
         &self,
         guesses: &[Vec<Fit>],
         iterations: usize,
         tolerance: f64,
+        deadline: Option<Instant>,
         cancel: &Cancel,
     ) -> Result<Vec<(Fit, f64)>, Stopped> {
         let refine = |guesses: &[Fit]| {
@@ -35,11 +40,13 @@ impl Regression {
             let costs = self.costs(&step, guesses, cancel)?;
             let (origin, cost) = guesses.iter().zip(costs).min_by(|a, b| a.1.total_cmp(&b.1)).expect("a guess");
             let units = vec![1.0; origin.terms.len() + self.starts(&step).len()];
-            if iterations == 0 || cost.is_infinite() || units.is_empty() {
+            if iterations == 0 || cost.is_infinite() || units.is_empty() || has_passed(deadline) {
                 return Ok((origin.clone(), cost));
             }
-            let mut problem = Refinement { regression: self, step, origin, units, first: RefCell::new(None), cancel };
+            let mut problem =
+                Refinement { regression: self, step, origin, units, first: RefCell::new(None), deadline, cancel };
             let start = problem.balance()?;
+            // No bounds, but for keeping squares finite.
             let bounds = Bounds::cube(start.len(), -1e150, 1e150);
             let end = descend(&problem, &bounds, &start, iterations, tolerance)?.remove(0);
             Ok((problem.fit_at(&end.point), end.cost))
@@ -63,6 +70,10 @@ impl Regression {
         };
         Ok(fits.iter().enumerate().map(total).collect())
     }
+}
+
+fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
 impl Refinement<'_> {
@@ -112,8 +123,12 @@ impl LeastSquares for Refinement<'_> {
             if let Some(first) = self.first.take() {
                 return Ok(first);
             }
+            if has_passed(self.deadline) {
+                // A zero gradient ends the descent.
+                return Ok(self.scaled(|_, _| 0.0));
+            }
             let fit = self.fit_at(point);
-            let sums = Run::new(self.regression, &self.step, &fit, self.cancel)?.products(&[], 1)?;
+            let sums = Run::new(self.regression, &self.step, &fit, self.cancel)?.products(&[], &[])?;
             Ok(self.scaled(|a, b| sums[0][[a, b]] + sums[1][[a, b]]))
         };
         points.chunks(self.units.len()).map(at).collect()

@@ -1,6 +1,6 @@
-//! How a run moves with each term's coefficient, whether the model has that term yet or not.
+//! The Jacobian of a run by each term's coefficient, whether the model has that term yet or not.
 //!
-//! A term's column, taken along the run, is passed through the run's own linearised feedback. That costs a few
+//! It solves the sensitivity equations `s[k] = term[k] + sum(dy[k] / dy[k - lag] * s[k - lag])`. That costs a few
 //! operations a term and a row, where tangents of the graph would cost a whole step.
 
 use std::ops::Range;
@@ -16,12 +16,14 @@ use super::step::{Step, blocks};
 use crate::cancel::Cancel;
 use crate::parallel::in_parallel;
 
+/// A block of this many rows and a task's columns takes 64 KiB, and stays in the cache.
 const ROWS_IN_BLOCK: usize = 128;
 const TERMS_IN_TASK: usize = 64;
 /// A survey of long records reads stretches of this many rows, spread evenly through them.
+/// Each begins at rest, so it is long beside most time constants.
 const ROWS_IN_STRETCH: usize = 2048;
 
-/// A model's run through the records, with its slopes.
+/// A model's run through the records, with its partial derivatives.
 pub struct Run<'a> {
     regression: &'a Regression,
     fit: &'a Fit,
@@ -112,24 +114,25 @@ impl<'a> Run<'a> {
 
     /// The inner products of the columns of the model's terms, `extra` terms, the starts and the residual.
     ///
-    /// There is one matrix for each of `folds` equal parts of the rows, and a last for the leads.
-    pub fn products(&self, extra: &[usize], folds: usize) -> Result<Vec<Array2<f64>>, Stopped> {
+    /// The rows are split before each of `cuts`. There is one matrix for each part, and a last for the leads.
+    pub fn products(&self, extra: &[usize], cuts: &[usize]) -> Result<Vec<Array2<f64>>, Stopped> {
         let regression = self.regression;
         let (terms, starts) = ([&self.fit.terms, extra].concat(), regression.starts(self.step));
         let width = terms.len() + starts.len() + 1;
-        let mut sums = vec![Array2::zeros((width, width)); folds + 1];
-        let rows_in_fold = regression.samples().div_ceil(folds);
+        let mut sums = vec![Array2::zeros((width, width)); cuts.len() + 2];
+        let edges = [&[0], cuts, &[regression.samples()]].concat();
         self.sweep(&terms, true, &regression.records, |rows, block| {
             let outputs = regression.library.outputs;
-            for (fold, sum) in
-                sums.iter_mut().enumerate().take(rows.end.div_ceil(rows_in_fold)).skip(rows.start / rows_in_fold)
-            {
-                let within = |row: usize| (row.clamp(rows.start, rows.end) - rows.start) * outputs;
-                let part = block.slice(s![within(fold * rows_in_fold)..within((fold + 1) * rows_in_fold), ..]);
-                general_mat_mul(1.0, &part.t(), &part, 1.0, sum);
+            let within = |row: usize| (row.clamp(rows.start, rows.end) - rows.start) * outputs;
+            for (sum, ends) in sums.iter_mut().zip(edges.windows(2)) {
+                let (first, end) = (within(ends[0]), within(ends[1]));
+                if first < end {
+                    let part = block.slice(s![first..end, ..]);
+                    general_mat_mul(1.0, &part.t(), &part, 1.0, sum);
+                }
             }
         })?;
-        self.add_leads(&mut sums[folds]);
+        self.add_leads(&mut sums[cuts.len() + 1]);
         Ok(sums)
     }
 
@@ -153,7 +156,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// What is needed to foresee the gain from adding or swapping in each candidate, from about `most_rows` rows.
+    /// What is needed to predict the gain from adding or swapping in each candidate, from about `most_rows` rows.
     pub fn survey(&self, candidates: &[usize], most_rows: usize) -> Result<Survey, Stopped> {
         let records = &self.regression.records;
         let stretches: Vec<_> = match self.regression.samples().div_ceil(most_rows) {
@@ -169,6 +172,7 @@ impl<'a> Run<'a> {
 
         let tasks: Vec<_> = candidates.chunks(TERMS_IN_TASK).collect();
         let found = in_parallel(tasks.len(), |task| {
+            self.cancel.check()?;
             let (mut cross, mut squares) = (Array2::zeros((width, tasks[task].len())), vec![0.0; tasks[task].len()]);
             let mut others = blocks.iter();
             self.sweep(tasks[task], false, &stretches, |_, block| {
@@ -204,9 +208,9 @@ impl<'a> Run<'a> {
         let columns = Columns { regression, past, present, functions: &self.functions };
         let starts = if is_own { regression.starts(self.step) } else { Vec::new() };
         let width = terms.len() + starts.len() + usize::from(is_own);
-        let slopes: Vec<_> = self.step.slopes.iter().zip(&self.series[2 * outputs..]).collect();
+        let partials: Vec<_> = self.step.partials.iter().zip(&self.series[2 * outputs..]).collect();
         let depth =
-            slopes.iter().map(|((_, state), _)| state.lag).chain(starts.iter().map(|s| s.2.lag)).max().unwrap_or(0);
+            partials.iter().map(|((_, state), _)| state.lag).chain(starts.iter().map(|s| s.2.lag)).max().unwrap_or(0);
         let sample = outputs * width;
 
         let (mut cells, mut weighted) =
@@ -236,9 +240,9 @@ impl<'a> Run<'a> {
                         }
                         for (place, row) in rows.clone().enumerate() {
                             let (before, now) = cells.split_at_mut((depth + place) * sample);
-                            for &(&(output, Lag { signal, lag }), slope) in &slopes {
+                            for &(&(output, Lag { signal, lag }), partial) in &partials {
                                 let earlier = &before[(depth + place - lag) * sample + signal * width..][..width];
-                                add_multiple(&mut now[output * width..][..width], slope[row], earlier);
+                                add_multiple(&mut now[output * width..][..width], partial[row], earlier);
                             }
                             for (output, present) in present.iter().enumerate() {
                                 let weight = regression.weights[output][row];

@@ -17,8 +17,8 @@ pub struct Step {
     pub(crate) kernel: Kernel,
     /// What each state holds. The past outputs come first.
     pub(crate) states: Vec<Lag>,
-    /// For each slope among the kernel's outputs: of which output, and by which past one.
-    pub(crate) slopes: Vec<(usize, Lag)>,
+    /// For each nonzero `dy[k] / dy[k - lag]` among the kernel's outputs: of which output, and by which past one.
+    pub(crate) partials: Vec<(usize, Lag)>,
 }
 
 impl Step {
@@ -30,13 +30,15 @@ impl Step {
             step.outputs.truncate(library.outputs);
             step
         });
-        Self { kernel: Kernel::new(&plain, backend), library, states, slopes: Vec::new() }
+        Self { kernel: Kernel::new(&plain, backend), library, states, partials: Vec::new() }
     }
 
-    /// A step that gives the outputs, their denominators' reciprocals and their slopes. Its last state is the cost.
+    /// A step that gives the outputs, their denominators' reciprocals and their Jacobian by the past outputs.
+    ///
+    /// Its last state is the cost.
     pub(crate) fn for_fitting(library: Arc<Library>, terms: &[usize], backend: Backend) -> Self {
         let (recurrence, states) = recurrence(&library, terms);
-        let (shape, mut slopes) = (recurrence.shape(), Vec::new());
+        let (shape, mut partials) = (recurrence.shape(), Vec::new());
         let past_outputs = states.partition_point(|state| state.signal < library.outputs);
         let fitting = Recurrence::new(Shape { states: shape.states + 1, ..shape }, |v| {
             let inner = Variables { states: &v.states[..shape.states], ..v };
@@ -48,14 +50,14 @@ impl Step {
             let jacobian = recurrence.state_jacobian(inner, past_outputs);
             for (output, row) in jacobian[shape.states..][..library.outputs].iter().enumerate() {
                 // The latest comes last, so that the next sample waits on as little as it can.
-                for (slope, &state) in row.iter().zip(&states).rev() {
-                    slopes.extend(slope.map(|_| (output, state)));
-                    step.outputs.extend(*slope);
+                for (partial, &state) in row.iter().zip(&states).rev() {
+                    partials.extend(partial.map(|_| (output, state)));
+                    step.outputs.extend(*partial);
                 }
             }
             step
         });
-        Self { kernel: Kernel::new(&fitting, backend), library, states, slopes }
+        Self { kernel: Kernel::new(&fitting, backend), library, states, partials }
     }
 
     /// Sets a lane to go on from the row `start`, with the rows before it as its history.
@@ -103,12 +105,12 @@ impl Step {
         Ok(found)
     }
 
-    /// The same, but each row runs free from `horizon` rows before it. `blind` is `rows` with nothing fed back.
+    /// The same, but each row runs free from `horizon` rows before it. `open_loop` is `rows` with nothing fed back.
     pub fn predict(
         &self,
         coefficients: &[f64],
         rows: &[f64],
-        blind: &[f64],
+        open_loop: &[f64],
         horizon: usize,
         cancel: &Cancel,
     ) -> Result<Vec<f64>, Stopped> {
@@ -120,7 +122,7 @@ impl Step {
             cancel.check()?;
             let steps = horizon.min(rows.len() / size - start);
             free.copy_values_from(&guided);
-            self.kernel.run(&mut free, &blind[start * size..][..steps * size], steps, &mut trace);
+            self.kernel.run(&mut free, &open_loop[start * size..][..steps * size], steps, &mut trace);
             for step in if start == lead { 0 } else { steps - 1 }..steps {
                 found.extend((0..outputs).map(|output| trace.series(0, output)(step)));
             }
@@ -159,18 +161,18 @@ fn recurrence(library: &Library, terms: &[usize]) -> (Recurrence, Vec<Lag>) {
         };
         let mut order: Vec<_> = (0..terms.len()).collect();
         order.sort_by_key(|&place| std::cmp::Reverse(latest(terms[place]).unwrap_or(usize::MAX)));
-        let (mut above, mut below) = (vec![zero; outputs], vec![one; outputs]);
+        let (mut numerators, mut denominators) = (vec![zero; outputs], vec![one; outputs]);
         for place in order {
             let term = &library.terms[terms[place]];
             let product = term.factors.iter().map(|&factor| factors[factor]).reduce(|a, b| a * b).unwrap_or(one);
             if term.factors.iter().any(|&factor| library.is_present_output(factor)) {
-                below[term.output] = below[term.output] - v.parameters[place] * product;
+                denominators[term.output] = denominators[term.output] - v.parameters[place] * product;
             } else {
-                above[term.output] = above[term.output] + v.parameters[place] * product;
+                numerators[term.output] = numerators[term.output] + v.parameters[place] * product;
             }
         }
 
-        let values: Vec<Expr> = above.iter().zip(&below).map(|(&above, &below)| above / below).collect();
+        let values: Vec<Expr> = numerators.iter().zip(&denominators).map(|(&a, &b)| a / b).collect();
         let is_fed = |output: usize| zero.with(Op::Less, v.inputs[library.weight_place(output) + outputs]);
         let next = states.iter().map(|&Lag { signal, lag }| match signal.checked_sub(outputs + library.inputs) {
             _ if lag > 1 => past(Lag { signal, lag: lag - 1 }),
@@ -178,8 +180,8 @@ fn recurrence(library: &Library, terms: &[usize]) -> (Recurrence, Vec<Lag>) {
             None if signal < outputs => is_fed(signal).select(v.inputs[signal], values[signal]),
             None => v.inputs[signal],
         });
-        let gains = below.iter().map(|&below| one / below);
-        kernel::Step { next: next.collect(), outputs: values.iter().copied().chain(gains).collect() }
+        let reciprocals = denominators.iter().map(|&denominator| one / denominator);
+        kernel::Step { next: next.collect(), outputs: values.iter().copied().chain(reciprocals).collect() }
     });
     (recurrence, states)
 }
