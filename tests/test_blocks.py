@@ -14,10 +14,10 @@ from scipy.signal import butter, cheby1, freqz, lfilter
 
 import freerun as fr
 from benches.block_systems import SATURATING, VERIFICATION, System, random_system
+from freerun._estimation.training import Training
 from freerun._models.blocks.estimation import estimate
 from freerun._models.blocks.filters import Filter
 from freerun._models.blocks.fitting import Fitting
-from freerun._models.lagged import Training
 from freerun._search import Control, Halted, Options
 
 U, NEW, WHITE = np.random.default_rng(0).normal(size=(3, 1500))
@@ -78,12 +78,12 @@ def test_the_blocks_read_back_and_rebuild_the_run(fitted):
     first, curve, last = fitted.blocks
     z1 = lfilter(first.numerator, first.denominator, NEW)
     y = lfilter(last.numerator, last.denominator, curve(z1)) + fitted.offset
-    assert fitted.simulate(fr.Data(NEW)) == pytest.approx(y, abs=1e-9)
-    assert fitted.signals(fr.Data(NEW))["z2"][1:] == pytest.approx(curve(z1)[1:], abs=1e-9)
+    assert fitted.simulate(fr.Data(NEW), warmup=0) == pytest.approx(y, abs=1e-9)
+    assert fitted.signals(fr.Data(NEW), warmup=0)["z2"][1:] == pytest.approx(curve(z1)[1:], abs=1e-9)
     assert (first.frequency_response(0), last.frequency_response(0), fitted.delay) == pytest.approx((1, 1, 1))
     assert first.frequency_response([7]) == pytest.approx(freqz(*RING, [7], fs=100)[1])
     assert list(curve.params.values()) == pytest.approx([0, 1, 0.4, -0.2], abs=1e-9)
-    assert fitted.step_response(size=2).y[-1] == pytest.approx(2.0, rel=2e-3)
+    assert fitted.step_response(size=2, level=0).y[-1] == pytest.approx(2.0, rel=2e-3)
     assert "from drive to reading" in str(fitted)
 
 
@@ -182,7 +182,7 @@ def test_outputs_may_begin_late():
     fitted = fr.Wiener(2, fr.Spline(8)).fit(data, seed=0)
     assert error(fitted, system) < 0.01
     assert np.abs(fitted.curve.span).max() < 3
-    assert fitted.simulate(fr.Data(U)) == pytest.approx(system.response(U), abs=0.05)
+    assert fitted.simulate(fr.Data(U), warmup=0) == pytest.approx(system.response(U), abs=0.05)
 
 
 def test_the_output_may_be_sampled_more_slowly():
@@ -311,7 +311,9 @@ def test_a_limit_that_has_passed_still_gives_a_model(method):
 def test_the_one_step_criterion_finds_the_noises_colour():
     training = Training.of(fr.Data(U, CUBIC.response(U) + lfilter([0.01], [1, -1.2, 0.5], WHITE)))
     found = estimate(cubic()._form, training, Control.plain(0, False), criterion="one_step")
-    assert found.whitener == pytest.approx([1, -1.2, 0.5, *[0] * 6], abs=0.1)
+    assert np.divide(found.fitting.whitener, found.fitting.whitener[0]) == pytest.approx(
+        [1, -1.2, 0.5, *[0] * 6], abs=0.1
+    )
     assert np.roots(found.trial.chain.blocks[2].denominator) == pytest.approx([0.8], abs=0.02)
 
 

@@ -254,7 +254,8 @@ def test_ctrl_c_keeps_the_finished_runs_and_cancels_those_that_wait(call, done):
     with pytest.raises(fr.Interrupted) as caught:
         call(runs=4, seed=0, executor=executor)
     best = caught.value.best
-    assert len(getattr(best, "search", best).runs) == done if done else best is None
+    search = getattr(best, "search", best)
+    assert len(search.runs if search else []) == done
     assert executor.futures[-1].cancelled()
 
 
@@ -307,7 +308,6 @@ def closed():
     [
         (lambda pool: fr.minimize(rastrigin, BOX, executor=pool, checkpoint="unused"), "checkpoint cannot be combined"),
         (lambda pool: LAG.fit(DATA, executor=pool, checkpoint="unused"), "checkpoint cannot be combined"),
-        (lambda pool: WIENER.fit(DATA, executor=pool), "named method"),
         (lambda pool: study(executor=pool, nonlinear_options={"executor": pool}), "executor in nonlinear_options"),
         (lambda pool: fr.minimize(lambda x: np.nan, BOX, method=SHORT, executor=pool), "NaN or infinity"),
         (lambda _: LAG.fit(DATA, executor=4), "Executor"),

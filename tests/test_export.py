@@ -248,6 +248,7 @@ def grey_boxes():
     }
 
 
+@pytest.mark.filterwarnings("ignore:The run goes far beyond")
 @pytest.mark.parametrize("kind", ["linear", "process", "lagged"])
 def test_c_fades_a_grey_boxs_correction_outside_its_training_range(kind, grey_boxes, gap):
     u = np.repeat(0.6 + U[:50, 1] * np.linspace(0.2, 1, 50), 4)

@@ -249,10 +249,11 @@ def as_family(family, white):
 
 
 @every_family
-def test_a_wild_sample_is_named_and_can_be_resisted(family):
+def test_an_outlier_is_named_and_left_out(family):
     data = fr.Data(U, np.where(np.arange(120) == 70, -999, response(family, U) + NOISE), dt=1)
-    with pytest.warns(fr.FreerunWarning, match='row 70.*loss="huber"'):
-        assert "row 70" in str(model_of(family).fit(data, seed=0))
+    fitted = model_of(family).fit(data, seed=0)
+    assert "row 70" in str(fitted)
+    assert error_of(fitted, family) < 0.1
     assert error_of(model_of(family).fit(data, seed=0, loss="huber"), family) < 0.1
 
 
@@ -286,6 +287,7 @@ UNBENT = ("ODE", "Discrete", "Linear", "Wiener", "WienerHammerstein")
 """Two levels of the input are enough for these: nothing bends it before it is filtered, or the bend is stated."""
 
 
+@pytest.mark.filterwarnings("ignore:The run goes far beyond")
 @pytest.mark.parametrize("family", ["ODE", "GreyBox"])
 def test_a_pulse_is_not_stepped_over(family):
     model = lag(1.0, 1.0)

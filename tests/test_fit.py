@@ -3,7 +3,6 @@ import pytest
 from scipy.optimize import least_squares
 
 import freerun as fr
-from freerun._data.experiment import Experiment
 from freerun._engine.task import Task
 from freerun._models.whitebox.polish import trusted_derivatives
 
@@ -97,7 +96,7 @@ def test_nan_in_the_branch_not_taken_reaches_no_derivative():
     assert model.fit(fr.Data(steps(), y, dt=0.1), seed=0).params["k"] == pytest.approx(0.7, rel=5e-3)
 
 
-def test_slopes_see_a_switch_move():
+def test_derivatives_see_a_switch_move():
     """The level rises at `rate` until it reaches 1, and only then does the output start to grow."""
     model = fr.ODE(
         lambda x, u, p: {"level": p.rate, "spilt": x.level >= 1},
@@ -108,21 +107,25 @@ def test_slopes_see_a_switch_move():
     )
     t = np.linspace(0, 10, 101)
     data = fr.Data(None, np.maximum(t - 4, 0), t=t)
-    task = Task(model._simulator, [Experiment.of(data, model._input_ports, model._output_ports)], np.array([100.0]))
-    _, ((_, rows),) = task.problem(model._setup).jacobian([0.4], trusted_derivatives(task), len(t))
+    task = Task(model._simulator, [model._lowered.experiment(data)], np.array([100.0]))
+    _, ((_, rows),) = task.problem(model._lowered.setup).jacobian([0.4], trusted_derivatives(task), len(t))
     # At a rate of 0.5 the output is t - 1 / rate from t = 2 on, so its slope in the rate is 4.
     residual = np.maximum(t - 2, 0) - data.y
     assert rows[::2] @ rows[1::2] == pytest.approx(np.mean(4 * residual), rel=0.03)
     assert model.fit(data, seed=0).params["rate"] == pytest.approx(0.25, rel=1e-3)
 
 
-class TestOneWildSample:
+class TestOneOutlier:
     u, y = quadratic_signals()
     data = fr.Data(u, np.where(np.arange(500) == 123, -999, y + np.random.default_rng(1).normal(0, 0.01, 500)))
 
-    def test_is_named(self):
-        with pytest.warns(fr.FreerunWarning, match='row 123.*loss="huber"'):
-            assert "row 123" in str(quadratic().fit(self.data, seed=0))
+    def test_is_named_and_left_out(self):
+        fitted = quadratic().fit(self.data, seed=0)
+        assert "row 123" in str(fitted)
+        assert fitted.params == pytest.approx(QUADRATIC_TRUTH, abs=5e-3)
+
+    def test_is_kept_by_plain_least_squares(self):
+        assert quadratic().fit(self.data, seed=0, loss="squares").report.rmse["y"] > 40
 
     def test_does_not_move_a_robust_fit(self):
         assert quadratic().fit(self.data, seed=0, loss="huber").params == pytest.approx(QUADRATIC_TRUTH, abs=5e-3)

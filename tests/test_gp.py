@@ -9,12 +9,13 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 import freerun as fr
 from benches.grey import coverage
 from benches.narx_systems import KNOWN
+from freerun._estimation.training import Training
 from freerun._models.gp import selection
 from freerun._models.gp.fitting import fit_process
 from freerun._models.gp.kernels import Kernel, parts_of
 from freerun._models.gp.lag_sets import LagForm
 from freerun._models.gp.member import averaged
-from freerun._models.lagged import Lags, Training
+from freerun._models.lags import Lags
 from freerun._search import Control
 
 SYSTEM = KNOWN["Duffing map"]
@@ -121,7 +122,9 @@ def test_the_free_run_is_the_regressors_own(kernel, backend):
         run.append(model.regressor.predict([[run[-1], run[-2], u[k - 1]]])[0])
     assert isinstance(model.regressor, GaussianProcessRegressor)
     assert model.regressor.y_train_ == pytest.approx((train.y[2:] - train.y.mean()) / train.y.std(), abs=1e-6)
-    assert model.simulate(TEST[:20]) == pytest.approx(np.array(run) * train.y.std() + train.y.mean(), abs=1e-6)
+    assert model.simulate(TEST[:20], warmup=2) == pytest.approx(
+        np.array(run) * train.y.std() + train.y.mean(), abs=1e-6
+    )
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -138,7 +141,7 @@ def test_the_default_simulates_new_data(fitted):
 
 
 def test_only_the_warm_up_is_read(fitted):
-    hidden = fr.Data(TEST.u, np.where(np.arange(1000) < fitted.longest_lag, TEST.y, 1e9))
+    hidden = fr.Data(TEST.u, np.where(np.arange(1000) < 50, TEST.y, 1e9))
     np.testing.assert_array_equal(fitted.simulate(hidden), fitted.simulate(TEST))
     np.testing.assert_array_equal(fitted.bands(hidden).upper, fitted.bands(TEST).upper)
 
@@ -154,6 +157,7 @@ def test_bands_cover_what_they_claim(fitted):
     np.testing.assert_array_equal(mean, fitted.predict(TEST))
 
 
+@pytest.mark.filterwarnings("ignore:The run goes far beyond")
 def test_bands_widen_away_from_the_data(fitted):
     near, far = (fitted.bands(fr.Data(gain * TEST.u[:200])) for gain in (1, 4))
     assert np.median(far.upper - far.lower) > 3 * np.median(near.upper - near.lower)
@@ -223,7 +227,7 @@ def test_a_copy_is_the_same_model(fitted):
 
 def test_more_noise_gives_a_flatter_model():
     model = fr.GPNARX(2, 1).fit(TRAIN[:100], polish=False)
-    assert model.with_params(**{"noise variance": 1e9}).simulate(TEST)[5:] == pytest.approx(
+    assert model.with_params(**{"noise variance": 1e9}).simulate(TEST)[50:] == pytest.approx(
         TRAIN.y[:100].mean(), abs=0.02
     )
 

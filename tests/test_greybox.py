@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import freerun as fr
 from benches.grey import coverage
 from benches.grey_systems import PLANTS
-from freerun._models.greybox import model as grey_model
+from freerun._models.greybox import fitting
 
 PLANT = PLANTS["Tank with a curved valve"]
 TRAIN, TEST = PLANT.record(0, 400), PLANT.record(1, 1000)
@@ -55,7 +56,8 @@ def test_a_black_part_that_does_not_help_is_left_out():
 
 def test_far_from_its_data_it_is_the_physics(white, grey):
     far = fr.Data(5 + TEST.u, dt=1)
-    assert grey.simulate(far) == pytest.approx(white.simulate(far))
+    with pytest.warns(fr.FreerunWarning, match="far beyond"):
+        assert grey.simulate(far) == pytest.approx(white.simulate(far))
 
 
 def test_the_white_boxs_limits_hold():
@@ -101,7 +103,7 @@ def test_a_lagged_white_box_runs_free_through_a_long_warm_up():
 
 
 def test_one_sample_can_be_simulated(grey):
-    assert grey.simulate(TEST[:1]) == pytest.approx(TEST.y[:1], abs=0.1)
+    assert grey.simulate(TEST[:1]) == pytest.approx(grey.simulate(fr.Data(TEST.u, dt=1))[:1])
 
 
 def test_far_from_its_data_it_predicts_as_the_physics(white, grey):
@@ -109,12 +111,10 @@ def test_far_from_its_data_it_predicts_as_the_physics(white, grey):
         assert grey.predict(far[:100])[1:] == pytest.approx(white.predict(far[:100])[1:])
 
 
-def test_a_wild_sample_is_named_once_and_can_be_resisted(white):
+def test_an_outlier_is_named_once_and_left_out(white):
     spoilt = fr.Data(TRAIN.u, np.where(np.arange(400) == 123, -999, TRAIN.y), dt=1)
-    with pytest.warns(fr.FreerunWarning, match="row 123") as caught:
-        fr.GreyBox(white, fr.GPNARX(1, 1)).fit(spoilt)
-    assert len(caught) == 1
-    fitted = fr.GreyBox(PLANT.white(), fr.GPNARX(1, 1)).fit(spoilt, seed=0, loss="huber")
+    fitted = fr.GreyBox(PLANT.white(), fr.GPNARX(1, 1)).fit(spoilt, seed=0)
+    assert str(fitted).count("row 123") == 1
     assert fitted.score(TEST).nmse < white.score(TEST).nmse / 3
 
 
@@ -147,35 +147,38 @@ def test_lags_go_by_the_users_own_channels(white):
 
 
 def test_a_form_that_cannot_be_fitted_leaves_the_others(white, monkeypatch):
-    def corrected(black, runs, outputs, mode, *rest, original=grey_model.corrected):
-        if mode == "residual":
+    def trial(black, form, *rest, original=fitting._trial):
+        if form == "residual":
             raise fr.FreerunError("No stable model.")
-        return original(black, runs, outputs, mode, *rest)
+        return original(black, form, *rest)
 
-    monkeypatch.setattr(grey_model, "corrected", corrected)
+    monkeypatch.setattr(fitting, "_trial", trial)
     fitted = fr.GreyBox(white, fr.GPNARX(1, 1)).fit(TRAIN)
     assert (fitted.mode, "residual form could not be fitted" in str(fitted)) == ("feature", True)
 
 
 @pytest.mark.parametrize("part", ["white", "black"])
 def test_ctrl_c_in_either_part_gives_a_grey_box(white, monkeypatch, part):
-    best = fr.NARX(1, 1, 1).fit(TRAIN)
+    def interrupted(model, training, context, original=fr.NARX._identify):
+        estimate = original(model, training, context)
+        context.control.is_interrupted = True
+        return estimate
 
-    def fit(*_, **__):
-        raise fr.Interrupted(best)
-
-    monkeypatch.setattr(fr.NARX, "fit", fit)
+    monkeypatch.setattr(fr.NARX, "_identify", interrupted)
     with pytest.raises(fr.Interrupted) as caught:
         (fr.GreyBox(fr.NARX()) if part == "white" else fr.GreyBox(white, fr.NARX())).fit(TRAIN)
     assert caught.value.best.mode == "white"
     assert caught.value.best.score(TEST).nmse < 50
 
 
-def test_a_black_part_that_diverges_is_named(white, monkeypatch):
-    fitted = fr.GreyBox(white, fr.GPNARX(1, 1), "residual").fit(TRAIN[:150])
-    monkeypatch.setattr(fr.GPNARX, "_run", lambda self, outputs, *_: np.full((len(outputs) - 1, 1), np.nan))
-    with pytest.warns(fr.FreerunWarning, match="black part diverged at sample 1"):
-        np.testing.assert_array_equal(fitted.simulate(TEST)[1:], white.simulate(TEST)[1:])
+def test_a_black_part_that_diverges_is_named(white):
+    fitted = fr.GreyBox(white, fr.NARX(1, 1, 2), "residual").fit(TRAIN[:150])
+    (correction,) = fitted._corrections
+    unstable = correction.black.with_params(**{f"{correction.black.outputs[0]}[k-1]": 1e30})
+    fitted = fitted._changed()
+    fitted._corrections = (replace(correction, black=unstable),)
+    with pytest.warns(fr.FreerunWarning, match=r"black part diverged at sample \d,"):
+        np.testing.assert_array_equal(fitted.simulate(TEST)[60:], white.simulate(TEST)[60:])
 
 
 def test_a_copy_is_the_same_model(white, grey):

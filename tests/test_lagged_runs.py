@@ -1,7 +1,5 @@
 """How a lagged model starts, runs, predicts and steps."""
 
-import warnings
-
 import numpy as np
 import pytest
 import scipy.signal
@@ -28,11 +26,11 @@ def run(known, u):
 
 @pytest.mark.parametrize("warmup", [None, 3, 10])
 def test_the_free_run_goes_on_from_the_warm_up_alone(warmup, backend):
-    expected = run(Y[: warmup or 3], U)
+    expected = run(Y[: warmup or 50], U)
     assert MODEL.simulate(fr.Data(U, Y), warmup=warmup) == pytest.approx(expected)
-    hidden = fr.Data(U, np.where(np.arange(600) < (warmup or 3), Y, 1e9))
+    hidden = fr.Data(U, np.where(np.arange(600) < (warmup or 50), Y, 1e9))
     assert MODEL.simulate(hidden, warmup=warmup) == pytest.approx(expected)
-    assert MODEL.score(fr.Data(U, Y), warmup=warmup).samples == 600 - (warmup or 3)
+    assert MODEL.score(fr.Data(U, Y), warmup=warmup).samples == 600 - (warmup or 50)
 
 
 def test_a_short_history_is_padded_with_its_first_sample():
@@ -73,9 +71,9 @@ def test_a_longer_warm_up_averages_out_noise():
 def test_a_divergence_is_named():
     model, data = fr.NARX(terms={"y[k-1]": 0.5, "y[k-1]^2": 0.4}), fr.Data(None, np.full(40, 2.0))
     with pytest.warns(fr.FreerunWarning, match="sample 13 "):
-        assert np.isnan(model.simulate(data)).tolist() == [False] * 13 + [True] * 27
+        assert np.isnan(model.simulate(data, warmup=1)).tolist() == [False] * 13 + [True] * 27
     with pytest.warns(fr.FreerunWarning, match="diverged"):
-        assert model.score(data).rmse == np.inf
+        assert model.score(data, warmup=1).rmse == np.inf
 
 
 @pytest.mark.parametrize("horizon", [1, 2, 7, 1000])
@@ -111,5 +109,7 @@ def test_a_step_waits_out_a_dead_time_and_names_its_input():
 
 def test_a_short_warm_up_sets_off_no_swing_in_a_model_whose_poles_nearly_cancel(data_folder):
     data = fr.read(data_folder / "field" / "multipulse_hppc.xlsx", "Current", "Voltage", "Time").resample()
-    with warnings.catch_warnings(action="ignore"):
-        assert fr.Linear().fit(data).score(data).nmse < 100
+    fitted = fr.Linear().fit(data)
+    assert fitted.score(data).nmse == pytest.approx(fitted.report.nmse["Voltage"])
+    assert fitted.score(data, warmup=50).nmse < 10
+    assert fitted.score(data, warmup=200).nmse < 0.7

@@ -38,7 +38,7 @@ def test_responses_agree_with_scipy():
     assert fitted.frequency_response(frequencies) == pytest.approx(
         scipy.signal.freqz([0, 0, *B], A, frequencies, fs=2)[1]
     )
-    assert fitted.step_response(40).y == pytest.approx(scipy.signal.lfilter([0, 0, *B], A, np.ones(40)))
+    assert fitted.step_response(40, level=0).y == pytest.approx(scipy.signal.lfilter([0, 0, *B], A, np.ones(40)))
     with pytest.raises(fr.FreerunError, match="up to 1 cycles"):
         fitted.frequency_response(2 * np.pi)
 
@@ -46,7 +46,7 @@ def test_responses_agree_with_scipy():
 @pytest.mark.parametrize("offset", [3, 1e5])
 def test_an_offset_becomes_a_constant(offset):
     fitted = fr.Linear().fit(record(offset=offset))
-    assert fitted.step_response(1, size=0).y == pytest.approx(offset, abs=0.05)
+    assert fitted.step_response(1, size=0, level=0).y == pytest.approx(offset, abs=0.05)
 
 
 def test_a_slow_noisy_plant_keeps_its_gain():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import freerun as fr
 from benches.narx_systems import KNOWN, PLANTS
-from freerun._models.lagged import Training
+from freerun._estimation.training import Training
 from freerun._models.narx import fitting
 from freerun._models.narx.delays import likely_delays
 from freerun._models.narx.problem import Job
@@ -137,7 +137,9 @@ def test_an_offset_does_not_worsen_the_free_run(to_u, to_y):
     moved = [fr.Data(record.u + to_u, record.y + to_y) for record in (train, test)]
     fitted = fr.NARX(3, 3, 2).fit(moved[0])
     assert fitted.score(moved[1]).nmse < 0.005
-    assert fr.NARX(terms=fitted.terms).simulate(moved[1]) == pytest.approx(fitted.simulate(moved[1]), abs=1e-5)
+    assert fr.NARX(terms=fitted.terms).simulate(moved[1], warmup=0) == pytest.approx(
+        fitted.simulate(moved[1], warmup=0), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("model", [small(), fr.Linear()])
@@ -278,7 +280,7 @@ class StopsAt(Control):
         if self.checks == self.last:
             if self.how == "interrupted":
                 raise KeyboardInterrupt
-            self._deadline = self.polish_deadline = 0.0
+            self._deadline = self.cutoff = 0.0
         super().check()
 
 
@@ -418,7 +420,7 @@ def test_a_step_test_gives_its_gain_and_dead_time(model, first):
     u = 10.0 * (np.arange(400) >= first)
     y = 20 + scipy.signal.lfilter([0] * 12 + [0.03], [1, -0.97], u)
     response = model.fit(fr.Data(u, y + np.random.default_rng(4).normal(0, 0.1, 400))).step_response(
-        400 - first, size=10
+        400 - first, size=10, level=0
     )
     assert response.y == pytest.approx(y[first:], abs=0.35)
 

@@ -138,7 +138,7 @@ def test_a_notebook_typesets_equations():
         (lambda: fr.plots.step_response(QUADRATIC, input="v"), "no input called 'v'"),
         (lambda: fr.plots.hysteresis(fr.Data(None, [1, 2])), "needs an input"),
         (lambda: fr.plots.frequency_response(QUADRATIC, frequencies=[0, 0.1]), "above zero"),
-        (lambda: fr.plots.frequency_response(lag(0, 1), dt=0.1), "does not settle"),
+        (lambda: fr.plots.frequency_response(fr.NARX(terms={"y[k-1]": 1, "u[k]^2": 1}), level=1), "does not settle"),
     ],
 )
 def test_bad_input_is_refused(plot, message):

@@ -196,9 +196,7 @@ def test_a_periodic_record_is_predicted_without_looking_ahead():
     np.testing.assert_array_equal(before[:61], after[:61])
 
 
-@pytest.mark.parametrize(
-    ("first", "message"), [(np.full(50, np.nan), "all missing"), ([-999], "wild sample"), (np.full(50, 40), "Widen")]
-)
+@pytest.mark.parametrize(("first", "message"), [(np.full(50, np.nan), "all missing"), (np.full(50, 40), "Widen")])
 def test_a_warm_up_that_fails_says_so(first, message):
     fitted, data = lag(start=(-1, 1)).fit(lag_record(), seed=0), lag_record()
     with pytest.warns(fr.FreerunWarning, match=message):

@@ -136,7 +136,7 @@ def chain(states, rate=1.0, **options):
 
 
 def problem_of(model, data):
-    experiments, _ = model._training_experiments([data], model._input_ports, model._output_ports)
+    experiments = [model._lowered.experiment(data)]
     return Task(model._simulator, experiments, np.ones(1), threads=1).problem(Setup(("zoh",)))
 
 

@@ -173,10 +173,12 @@ class TestWarmup:
         assert lag(1, 1).simulate(self.data, warmup=50)[0] == 0
         assert lag(1, 1).score(self.data).samples == 400
 
-    def test_of_zero_or_without_outputs_starts_as_fitted(self):
+    def test_of_zero_starts_as_fitted_and_without_outputs_it_starts_settled(self):
         fitted = self.model.fit(lag_record(start=-2.0), seed=0)
         assert fitted.simulate(self.data, warmup=0)[0] == fitted.initial[0]["x"] == pytest.approx(-2, abs=1e-4)
-        assert fitted.simulate(fr.Data(self.data.u))[0] == fitted.initial[0]["x"]
+        assert fitted.simulate(fr.Data(self.data.u))[0] == pytest.approx(
+            self.data.u[0] * fitted.params["b"] / fitted.params["a"]
+        )
 
     def test_gives_way_to_the_users_values(self):
         assert self.model.simulate(self.data, initial={"x": 9})[0] == 9

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import freerun as fr
-from freerun._models.base import _HOMES
+from freerun._models.registry import PACKAGES
 
 from .fuzz.model_files import SAVED
 from .fuzz.mutations import places_in
@@ -47,17 +47,18 @@ def test_a_copy_is_the_same_model_and_can_be_refitted(fitted, copied, tmp_path):
     assert copied(quadratic(), tmp_path).free == ("a", "b", "c")
 
 
+@pytest.mark.filterwarnings("ignore:The run goes far beyond")
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.name)
 def test_a_saved_model_always_gives_the_same_output(path, backend):
     recorded = json.loads((FIXTURES.parent / "saved_outputs.json").read_text())
-    run, expected = fr.load(path).simulate(fr.Data(recorded["input"])), recorded[path.name]
+    run, expected = fr.load(path).simulate(fr.Data(recorded["input"]), warmup=0), recorded[path.name]
     # An ODE's step is chosen for each run, so it is held only to the accuracy that the choice promises.
     share = 1e-4 if path.name.startswith(("ode", "grey_box")) else 1e-7
     np.testing.assert_allclose(run, expected, rtol=0, atol=share * np.ptp(expected))
 
 
 def test_every_family_has_a_saved_model():
-    assert {json.loads(path.read_text())["family"] for path in SAVED} == set(_HOMES)
+    assert {json.loads(path.read_text())["family"] for path in SAVED} == set(PACKAGES)
 
 
 def test_version_1_files_keep_their_meaning():
@@ -108,7 +109,7 @@ def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch):
     [
         (lambda text: text[:200], "cut short"),
         (lambda text: "[1, 2]", "not a freerun model"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "version 99.*Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "version 99.*Upgrade"),
         (lambda text: text.replace('"mul"', '"__import__"'), "unknown operation"),
         (lambda text: text.replace('"updates"', '"other"'), "damaged"),
     ],

@@ -116,6 +116,7 @@ def test_a_linear_profile_is_the_standard_errors_parabola():
         fitted.profile(data, "c")
 
 
+@pytest.mark.filterwarnings("ignore:The run goes far beyond")
 def test_bands_widen_as_a_lines_do():
     u = np.random.default_rng(0).normal(size=30)
     fitted = LINE.fit(fr.Data(u, u + coloured(1, 30, 0)), seed=0)
@@ -129,6 +130,6 @@ def test_bands_widen_as_a_lines_do():
 def test_errors_are_saved_and_go_with_a_change():
     case = SPRINGS["linear"]
     fitted = case.model.with_params(y=(-1, 1)).fit([case.record(0), case.record(1)], seed=0)
-    assert list(fitted.report.stderr) == ["m", "c", "k", "y"]
+    assert list(fitted.report.stderr) == ["m", "c", "k", "y", "y[1]"]
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).covariance, fitted.covariance)
     assert fitted.with_params(m=1).stderr == case.model.stderr == {}

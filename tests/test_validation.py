@@ -167,11 +167,11 @@ def test_a_file_without_ranges_validates_and_one_with_damaged_ranges_is_refused(
     path = tmp_path / "model.json"
     fr.Linear(1).fit(record()).save(path)
     saved = json.loads(path.read_text())
-    saved["frame"]["report"]["ranges"]["u"] = [1.0]
+    saved["training"]["ranges"]["u"] = [1.0]
     path.write_text(json.dumps(saved))
     with pytest.raises(fr.FreerunError, match="damaged"):
         fr.load(path)
-    del saved["frame"]["report"]["ranges"]
+    del saved["training"]["ranges"]
     path.write_text(json.dumps(saved))
     assert fr.validate(fr.load(path), fr.Data(9 * record().u, record().y)).out_of_range == {}
 

@@ -65,7 +65,7 @@ def test_compare_uses_one_window_and_prefers_the_simpler():
     }
     ranking = fr.compare(fitted, LINEAR)
     assert [entry.name for entry in ranking] == ["small", "large", "poor", "wild"]
-    assert ranking["small"].score == fitted["small"].score(LINEAR, warmup=9)
+    assert ranking["small"].score == fitted["small"].score(LINEAR, warmup=50)
     assert "diverged" in ranking["wild"].note
     assert "&lt;b&gt;" in fr.compare({"<b>": fitted["small"]}, LINEAR)._repr_html_()
 

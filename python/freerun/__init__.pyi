@@ -8,7 +8,7 @@ from ._engine.bands import Bands
 from ._estimation.score import Score
 from ._excitation import ExcitationStudy, excitation_study
 from ._io.reading import read
-from ._models.base import Model, load
+from ._models.base import Model
 from ._models.blocks import (
     Curve,
     Hammerstein,
@@ -25,6 +25,7 @@ from ._models.blocks import (
 from ._models.gp import GPNARX
 from ._models.greybox import GreyBox
 from ._models.narx import NARX, Linear
+from ._models.registry import load
 from ._models.whitebox import ODE, Discrete
 from ._models.whitebox.posterior import Posterior
 from ._models.whitebox.profile import Profile

@@ -22,6 +22,7 @@ __all__ = [
     "__version__",
     "backends",
     "integrators",
+    "least_squares",
     "point_at",
     "set_time_left",
     "values_at",
@@ -44,6 +45,15 @@ def backends() -> list[str]: ...
 def integrators() -> list[str]: ...
 def values_at(ranges: Sequence[_Range], points: Array) -> Array:
     """The values at rows of the unit box, end to end."""
+
+def least_squares(
+    function: Callable[[Array], Array],
+    starts: Array,
+    bounds: tuple[Sequence[float], Sequence[float]],
+    iterations: int,
+    tolerance: float,
+) -> tuple[Array, float]:
+    """The best end of Levenberg-Marquardt steps, and its cost. `function` maps rows of points to rows of residuals."""
 
 def point_at(ranges: Sequence[_Range], values: Sequence[float]) -> list[float]: ...
 def set_time_left(seconds: float) -> None:
@@ -79,7 +89,7 @@ class Equations:
         """One over the longest step that RK4 can take, from the equations' own arguments."""
     def values_at(self, point: Sequence[float]) -> list[float]:
         """The updates, and then the outputs."""
-    def slopes_at(self, point: Sequence[float]) -> list[list[float]]:
+    def jacobian_at(self, point: Sequence[float]) -> list[list[float]]:
         """A row for each of those, with its derivative by each state and input."""
 
 @final
@@ -92,7 +102,13 @@ class System:
         feedback: Any,
         backend: str,
         noise_lags: int | None,
-    ) -> System: ...
+        expansions: Sequence[tuple[str, Sequence[float], Array, Array]],
+    ) -> System:
+        """The expansions' values are the equations' last inputs, and their arguments its last outputs."""
+
+    def simulate_each(self, course: Any, values: Array) -> Array:
+        """The outputs of a run for each row of values, end to end."""
+
     def simulate(self, course: Any, values: Sequence[float]) -> tuple[Array, int | None, bool]:
         """The outputs, row after row, the sample at which the run diverged, and whether it was stiff."""
 

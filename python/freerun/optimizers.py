@@ -228,7 +228,7 @@ class KrillHerd(Optimizer):
 
 @dataclass(frozen=True)
 class CMAES(Optimizer):
-    """Covariance matrix adaptation (Hansen and Ostermeier 2001), started from the best of a random population.
+    """CovarianceFactor matrix adaptation (Hansen and Ostermeier 2001), started from the best of a random population.
 
     Args:
         step: The first standard deviation, as a share of each range.

@@ -60,7 +60,9 @@ def exercise(model: fr.Model, *, exports: bool = True) -> None:
 
     def record(*, is_measured: bool = True) -> fr.Data:
         u, y = (np.sin(np.outer(range(1, 13), np.arange(len(own)) + 1.0)) for own in (model.inputs, model.outputs))
-        return fr.Data(u if u.size else None, y if is_measured else None, dt=model._dt or 0.1)
+        return fr.Data(
+            u if u.size else None, y if is_measured else None, dt=(model._training and model._training.dt) or 0.1
+        )
 
     def export_to_c() -> None:
         assert not re.search(f"^#error {CANARY}", str(fr.export.to_c(model)), re.MULTILINE)
@@ -97,5 +99,5 @@ if __name__ == "__main__":
     from .driver import main
 
     # More draws for the bands would only repeat the same code.
-    sys.modules["freerun._models.base"]._DRAWS = 2
+    sys.modules["freerun._engine.bands"]._DRAWS = 2
     main(lambda seed: outcome_of(altered(seed)), lambda: [outcome_of(text.encode()) for text in originals()])

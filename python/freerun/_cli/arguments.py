@@ -47,7 +47,11 @@ def parser() -> ArgumentParser:
     fit.add_argument(
         "--effort", type=float, default=1.0, help="the budget of work for black boxes (default: 1, about a minute)"
     )
-    fit.add_argument("--loss", choices=["squares", "huber"], default="squares", help="huber resists wild samples")
+    fit.add_argument(
+        "--loss",
+        choices=["squares", "huber"],
+        help="squares keeps outliers; huber is for heavy tails (default: squares, without outliers)",
+    )
     fit.add_argument("--seed", type=int, default=0, help="(default: 0)")
     fit.add_argument("--threads", type=int, help="(default: every core)")
     fit.add_argument("--quiet", action="store_true", help="show no progress")
@@ -74,7 +78,7 @@ def parser() -> ArgumentParser:
 
 def _add_columns(command: ArgumentParser, is_known: bool) -> None:
     columns = command.add_argument_group(
-        "columns", "By name or by position from 0." + " Left out, they are as in the fit." * is_known
+        "columns", "By name or by position from 0." + (" Left out, they are as in the fit." if is_known else "")
     )
     columns.add_argument("--inputs", nargs="+", action="extend", metavar="COLUMN")
     columns.add_argument("--outputs", nargs="+", action="extend", metavar="COLUMN", required=not is_known)
@@ -84,6 +88,13 @@ def _add_columns(command: ArgumentParser, is_known: bool) -> None:
     columns.add_argument("--hold", choices=["zoh", "linear", "smooth"], help="what the inputs do between samples")
     columns.add_argument("--fill", choices=["zoh", "linear"], help="how to fill an input's missing cells")
     columns.add_argument("--periodic", action="store_true", help="each record is whole periods in steady state")
+    columns.add_argument(
+        "--before",
+        nargs="+",
+        type=float,
+        metavar="VALUE",
+        help="the system was at rest under these inputs until the first row: one value, or one each",
+    )
     formats = command.add_argument_group("format", "Needed only where a file is ambiguous.")
     for name, summary in FORMAT_OPTIONS.items():
         formats.add_argument(f"--{name.replace('_', '-')}", help=summary.replace("%", "%%"))

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from .._models.base import load
+from .._models.registry import load
 from ..export import to_c, to_latex
 from .output import check_targets, deliver
 

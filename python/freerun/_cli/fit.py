@@ -1,7 +1,6 @@
 """`freerun fit`."""
 
 import contextlib
-import copy
 import itertools
 import math
 from argparse import Namespace
@@ -9,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import FreerunError
-from .._data import Data
+from .._data import Data, clock_of
 from .._data.channels import folded
 from .._io.reading import column_names
 from .._io.source import Source
+from .._models.base import is_discrete, system_of, with_source
 from .._models.narx import Linear
-from .._models.whitebox import ODE
 from .._report import assessed, page_of
 from .._workflows import Ranking, cross_validate, identify
 from .models import model_file, model_named
@@ -33,9 +32,9 @@ def run(options: Namespace) -> int:
     records = [read_as(source, path, options, formats) for path in paths]
     notes += _other_names(records, paths)
     wanted = options.model and model_named(options.model, _divided(records, options)[0])
-    if not isinstance(wanted, ODE):
+    if not wanted or is_discrete(wanted):
         first = evenly_sampled(records[0], None, Path(paths[0]).name, notes)
-        dt = first.dt or (first._clock.usual_interval if first._clock.is_stated else None)
+        dt = first.dt or (clock_of(first).usual_interval if clock_of(first).is_stated else None)
         records = [
             first,
             *(evenly_sampled(r, dt, Path(p).name, notes) for r, p in zip(records[1:], paths[1:], strict=True)),
@@ -44,15 +43,19 @@ def run(options: Namespace) -> int:
     for note in notes:
         say(note)
 
-    settings = {"seed": options.seed, "threads": options.threads, "progress": not options.quiet and None}
+    settings = {
+        "seed": options.seed,
+        "threads": options.threads,
+        "loss": options.loss,
+        "progress": False if options.quiet else None,
+    }
     if wanted:
-        model, ranking = wanted.fit(train, loss=options.loss, **settings), None
+        model, ranking = wanted.fit(train, **settings), None
     else:
         if not options.quiet:
             say(f"Trying the black-box families on {sum(map(len, train)):,} samples.")
-        model = (ranking := identify(train, effort=options.effort, loss=options.loss, **settings)).best
-    model = copy.copy(model)
-    model._source = source
+        model = (ranking := identify(train, effort=options.effort, **settings)).best
+    model = with_source(model, source)
     # Before the checks, so that a failure or a Ctrl-C among those loses no fit.
     if out:
         model.save(out)
@@ -102,7 +105,7 @@ def _pairings(model: Any) -> list[str]:
     """Columns that do not have the model's names meet it in the order given, which is easy to get wrong."""
     return [
         "By their order, " + ", ".join(map("{!r} is {!r}".format, ports.aliases, ports.names)) + "."
-        for ports in (model._input_ports, model._output_ports)
+        for ports in (system_of(model).inputs, system_of(model).outputs)
         if len(ports.aliases or ()) > 1 and [*map(folded, ports.aliases)] != [*map(folded, ports.names)]
     ]
 
@@ -124,7 +127,7 @@ def _beside_the_baseline(model: Any, train: list[Data], settings: dict[str, Any]
 
 
 def _new_names(file: str) -> tuple[str, str]:
-    stems = (Path(file).stem + f"-{number}" * (number > 1) for number in itertools.count(1))
+    stems = (Path(file).stem + (f"-{number}" if number > 1 else "") for number in itertools.count(1))
     pairs = ((f"{stem}-model.json", f"{stem}-report.html") for stem in stems)
     return next(pair for pair in pairs if not any(Path(name).exists() for name in pair))
 
@@ -135,7 +138,7 @@ def _fields(model: Any, ranking: Ranking | None, held_out: Any, tested: Any) -> 
         "family": type(model).__name__,
         "inputs": [*model.inputs],
         "outputs": [*model.outputs],
-        "dt": model._dt,
+        "dt": system_of(model).dt,
         "params": model.params,
         "stderr": model.stderr,
         "training": model.report and {"rmse": model.report.rmse, "nmse": model.report.nmse},

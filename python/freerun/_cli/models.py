@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 import runpy
 import sys
 import traceback
@@ -11,7 +12,8 @@ from typing import Any
 from .. import catalog
 from .._base.errors import FreerunError, unknown_name
 from .._data import Data
-from .._models.base import Model, load
+from .._models.base import Model
+from .._models.registry import load
 from .._workflows.identification import BLACK_BOXES
 
 
@@ -23,7 +25,9 @@ def model_file(name: str) -> str | None:
 def model_named(name: str, records: list[Data]) -> Any:
     if path := model_file(name):
         return _from_python(path, name[len(path) + 1 :], records) if path.lower().endswith(".py") else load(path)
-    makers = {kind._family: kind for kind in BLACK_BOXES} | {own: getattr(catalog, own) for own in catalog.__all__}
+    makers = {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower(): kind for kind in BLACK_BOXES} | {
+        own: getattr(catalog, own) for own in catalog.__all__
+    }
     for known, maker in makers.items():
         if known.replace("_", "") == name.lower().replace("-", "").replace("_", ""):
             return _made(maker, records)

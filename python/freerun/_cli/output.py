@@ -14,7 +14,7 @@ from .._io.files import check_replaceable, write_atomically
 from .._io.reading import FORMAT_OPTIONS
 
 UNRELIABLE = 3
-_KEYWORD = re.compile(rf"(?<= )({'|'.join([*FORMAT_OPTIONS, 'time', 'dt', 'fill', 'hold'])})=('?)")
+_KEYWORD = re.compile(rf"(?<= )({'|'.join([*FORMAT_OPTIONS, 'time', 'dt', 'fill', 'hold', 'before'])})=('?)")
 
 
 def say(message: str) -> None:
@@ -25,7 +25,7 @@ def say(message: str) -> None:
 def in_options(message: object) -> str:
     """The library's advice names its keywords, which are options here."""
     text = str(message).replace("the Data dt= or t=", "dt= or time=")
-    return _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')}" + " '" * bool(found[2]), text)
+    return _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')}" + (" '" if found[2] else ""), text)
 
 
 def deliver(text: str, path: str | None = None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._base.errors import FreerunError
-from .._data import Data
+from .._data import Data, clock_of
 from .._data.experiment import Experiment
 from .._data.timing import discrete_interval
 from .._io.reading import FORMAT_OPTIONS, column_names, read
@@ -51,12 +51,13 @@ def read_as(source: Source, path: str, options: Namespace, formats: dict[str, An
         hold=options.hold,
         fill=options.fill,
         periodic=options.periodic,
+        before=options.before[0] if options.before and len(options.before) == 1 else options.before,
         **formats,
     )
 
 
-def doubt_of_units(record: Data, dt: float | None, name: str) -> str | None:
-    usual = record._clock.is_stated and record._clock.usual_interval
+def mismatch_of_units(record: Data, dt: float | None, name: str) -> str | None:
+    usual = clock_of(record).is_stated and clock_of(record).usual_interval
     if not (dt and usual) or 1 / _MOST_RATIO < usual / dt < _MOST_RATIO:
         return None
     return (
@@ -68,11 +69,11 @@ def doubt_of_units(record: Data, dt: float | None, name: str) -> str | None:
 def evenly_sampled(record: Data, dt: float | None, name: str, notes: list[str]) -> Data:
     """For a model in discrete time, with the sample time `dt` if it has one. Any resampling is noted."""
     try:
-        discrete_interval(Experiment(record._clock, (), (), False), dt)
+        discrete_interval(Experiment(clock_of(record), (), (), False), dt)
         return record
     except FreerunError:
-        if doubt := doubt_of_units(record, dt, name):
-            raise FreerunError(doubt) from None
+        if mismatch := mismatch_of_units(record, dt, name):
+            raise FreerunError(mismatch) from None
     even = record.resample(dt)
     was = f"a sample time of {record.dt:g}" if record.dt else "uneven times"
     notes.append(f"{name} has {was}, and was resampled every {even.dt:g} for a model in discrete time.")

@@ -11,54 +11,57 @@ import numpy as np
 import polars as pl
 
 from .._base.errors import FreerunError
-from .._data import Data
+from .._data import Data, clock_of
 from .._data.channels import folded
-from .._data.experiment import Experiment
+from .._engine.run import free_run, warn_of_divergence
 from .._estimation.score import score_of
 from .._io.reading import column_names
 from .._io.source import Source
-from .._models.base import load
-from .._models.whitebox import ODE
+from .._models.base import source_of, system_of
+from .._models.registry import load
 from .._validation.findings import excursions
 from .output import UNRELIABLE, check_targets, deliver, deliver_json, in_options, say, score_fields
-from .records import columns_of, doubt_of_units, evenly_sampled, formats_of, read_as, time_column
+from .records import columns_of, evenly_sampled, formats_of, mismatch_of_units, read_as, time_column
 
 
 def run(options: Namespace) -> int:
     check_targets([options.out], [options.model, options.file])
     model, notes, formats = load(options.model), list[str](), formats_of(options)
-    for option, value in model._source.formats.items() if model._source else ():
+    system, known = system_of(model), source_of(model)
+    remembered = known.formats if known else {}
+    for option, value in remembered.items():
         if option not in formats:
             formats[option] = value
             notes.append(in_options(f"The file is read with {option}={value!r}, as in the fit."))
     header = column_names(options.file, **formats)
     source = _source(model, options, header)
     record, name = _record(source, options, formats, notes), Path(options.file).name
-    if not record._clock.is_stated and model._dt:
+    if not clock_of(record).is_stated and system.dt:
         notes.append(
-            f"The file is taken to be sampled every {model._dt:g}, as in the fit. --time or --dt says otherwise."
+            f"The file is taken to be sampled every {system.dt:g}, as in the fit. --time or --dt says otherwise."
         )
-    if isinstance(model, ODE):
-        notes += filter(None, [doubt_of_units(record, model._dt, name)])
+    if not system.needs_even_samples:
+        notes += filter(None, [mismatch_of_units(record, system.dt, name)])
     else:
-        record = evenly_sampled(record, model._dt, name, notes)
-        if record._clock.is_stated and not model._dt and model.report:
+        record = evenly_sampled(record, system.dt, name, notes)
+        if clock_of(record).is_stated and not system.dt and model.report:
             notes.append("The model was fitted without times, and takes one step a row. Check the sample time.")
-    experiment = Experiment.of(record, model._input_ports, model._output_ports)
+    experiment = system.experiment(record)
     measured = experiment.measured
     notes += excursions(model, [*experiment.inputs, *(() if measured is None else measured.T)]).values()
     for note in notes:
         say(note)
 
-    outputs, diverged_at, warmup = model._checked_run(record, options.warmup, None)
+    outputs, diverged_at, warmup, *_ = free_run(system, experiment, options.warmup)
+    warn_of_divergence(experiment, diverged_at)
     score = (
         None
         if measured is None or np.isnan(measured[warmup:]).all()
         else score_of(outputs[warmup:], measured[warmup:], model.outputs)
     )
-    times = record.t if record._clock.is_stated else record.t * (model._dt or 1)
-    clock = source.time if source.time in header else "time" if record._clock.is_stated or model._dt else "sample"
-    names = [clock, *(model._output_ports.aliases or model.outputs)]
+    times = record.t if clock_of(record).is_stated else record.t * (system.dt or 1)
+    clock = source.time if source.time in header else "time" if clock_of(record).is_stated or system.dt else "sample"
+    names = [clock, *(system.outputs.aliases or model.outputs)]
     if options.out or not options.json:
         deliver(_as_csv(names, np.c_[times, outputs]), options.out)
     if options.json:
@@ -88,9 +91,9 @@ def _source(model: Any, options: Namespace, header: list[str]) -> Source:
         return Source(inputs, outputs, options.time, options.dt)
     if known.time and _has(header, columns_of([known.time], header)):
         return Source(inputs, outputs, known.time, None)
-    if (time := time_column(header, inputs + outputs)) is None and model._source and model._source.time:
+    if (time := time_column(header, inputs + outputs)) is None and (fitted := source_of(model)) and fitted.time:
         raise FreerunError(
-            f"The fit took its times from the column {model._source.time!r}, which this file lacks or has elsewhere. "
+            f"The fit took its times from the column {fitted.time!r}, which this file lacks or has elsewhere. "
             "Give --time or --dt."
         )
     return Source(inputs, outputs, time, None)
@@ -98,8 +101,8 @@ def _source(model: Any, options: Namespace, header: list[str]) -> Source:
 
 def _as_in_the_fit(model: Any, header: list[str]) -> Source:
     """A column that the fit chose by position is followed by its name, if this file has that somewhere else."""
-    inputs, outputs = (ports.aliases or ports.names for ports in (model._input_ports, model._output_ports))
-    known, places = model._source, {folded(name): str(place) for place, name in enumerate(header)}
+    inputs, outputs = (ports.aliases or ports.names for ports in (system_of(model).inputs, system_of(model).outputs))
+    known, places = source_of(model), {folded(name): str(place) for place, name in enumerate(header)}
     if known is None:
         return Source(inputs, outputs, None, None)
     chosen, seen = known.inputs + known.outputs, [folded(name) for name in inputs + outputs if folded(name) in places]
@@ -129,5 +132,5 @@ def _as_csv(names: list[str], rows: Any) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     # A spreadsheet takes a cell that begins so for a formula, and an apostrophe keeps it text.
-    writer.writerow("'" * name.lstrip().startswith(("=", "+", "-", "@")) + name for name in names)
+    writer.writerow(f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name for name in names)
     return text.getvalue() + pl.from_numpy(rows, orient="row").write_csv(include_header=False)

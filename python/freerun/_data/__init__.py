@@ -1,6 +1,16 @@
 """Measured records, and how their channels meet a model's."""
 
 from .channels import Ports
-from .record import HOLDS, Data, Records, as_records, measured_records
+from .record import HOLDS, Data, Records, as_records, clock_of, measured_records, signals_of, without_outputs
 
-__all__ = ["HOLDS", "Data", "Ports", "Records", "as_records", "measured_records"]
+__all__ = [
+    "HOLDS",
+    "Data",
+    "Ports",
+    "Records",
+    "as_records",
+    "clock_of",
+    "measured_records",
+    "signals_of",
+    "without_outputs",
+]

@@ -1,5 +1,6 @@
 """A record, with its channels in a model's order."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -22,6 +23,14 @@ class Experiment:
     """Of shape (samples, outputs), with NaN where a sample is missing."""
     weights: Array | None = None
     """Of the same shape: what each squared error counts for, if not all the same."""
+    before: tuple[float, ...] | None = None
+    """The inputs before the first sample, if they are known."""
+    first: int = 0
+    """The sample at which a run through it begins."""
+    starts_at_rest: bool = False
+    """Whether a run first settles under the inputs `before`."""
+    digest: str | None = None
+    """The hash of the record as it was given, for one whose outputs have since been masked."""
 
     @classmethod
     def of(cls, record: Data, inputs: Ports, outputs: Ports | None) -> Self:
@@ -34,6 +43,8 @@ class Experiment:
             tuple(record._holds[column] for column in columns),
             record.periodic,
             measured.values.T[outputs.columns(measured)].T if outputs and measured else None,
+            None,
+            None if record._before is None else tuple(record._before[column] for column in columns),
         )
 
     @classmethod
@@ -45,8 +56,13 @@ class Experiment:
         return self.clock.samples
 
     def __getitem__(self, rows: slice) -> Self:
+        kept = range(len(self))[rows]
         return replace(
             self,
+            before=None if kept.start else self.before,
+            first=min(max(self.first - kept.start, 0) // kept.step, len(kept) - 1),
+            starts_at_rest=self.starts_at_rest and not kept.start,
+            digest=None,
             clock=self.clock[rows],
             inputs=tuple(signal[rows] for signal in self.inputs),
             periodic=False,
@@ -54,9 +70,24 @@ class Experiment:
             weights=None if self.weights is None else self.weights[rows],
         )
 
+    @property
+    def has_lead_in(self) -> bool:
+        """Whether a run settles before the first sample, and so forgets its initial state."""
+        return self.periodic or self.starts_at_rest
+
+    def hashed(self, samples: int | None = None) -> str:
+        """Of the length, and of the times, inputs and outputs of all the samples or the first few."""
+        assert self.measured is not None
+        digest, rows = hashlib.sha256(str(len(self)).encode()), slice(samples)
+        times = self.clock.times if samples is None else self.clock[rows].times
+        for signal in (times, *self.inputs, *self.measured.T):
+            # Adding zero turns -0.0 into 0.0, and a NaN has many spellings.
+            digest.update(np.where(np.isnan(signal[rows]), np.inf, signal[rows] + 0.0).astype("<f8", copy=False).data)
+        return digest.hexdigest()[:32]
+
     def content(self) -> Iterator[bytes]:
         """Everything that tells this experiment from another."""
-        yield repr((self.holds, self.periodic)).encode()
+        yield repr((self.holds, self.periodic, self.before)).encode()
         arrays = self.clock.times, *self.inputs, self.measured, self.weights
         yield from (array.tobytes() for array in arrays if array is not None)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, overload
 
 import numpy as np
 
-from .._base.arrays import Array
+from .._base.arrays import Array, Mask
 from .._base.errors import FreerunError, finite_number, positive_number, unknown_name
 from .clock import Clock, from_interval, from_stamps
 from .resampling import Regrid, assumed_hold, filled, gaps_in, span_of_holes, with_dropped_times
@@ -29,6 +29,8 @@ class Data:
         hold: What the inputs do between samples: "zoh" (held), "linear" or "smooth". Give one for all
             channels, or a list or dict with one for each. Left out, a fit finds it.
         periodic: Whether the record is whole periods in steady state.
+        before: The inputs before the first sample, with the system at rest there: one number for all, or a dict.
+            Left out, they are unknown.
 
     >>> import freerun as fr
     >>> data = fr.Data({"pump": [0, 1, 1, 0]}, [0.0, 0.0, 0.4, 0.7], dt=0.5)
@@ -45,6 +47,7 @@ class Data:
         t: Any = None,
         hold: str | Sequence[str | None] | Mapping[str, str | None] | None = None,
         periodic: bool = False,
+        before: float | Mapping[str, float] | None = None,
     ) -> None:
         if dt is not None and t is not None:
             raise FreerunError("Give either dt or t, not both.")
@@ -71,6 +74,9 @@ class Data:
             raise FreerunError("A periodic record needs evenly spaced samples. Resample it, or give dt.")
         self._holds = _as_holds(hold, self.inputs)
         self._periodic = bool(periodic)
+        if periodic and before is not None:
+            raise FreerunError("A periodic record has its own last samples before it. Leave out before or periodic.")
+        self._before = None if before is None else _as_before(before, self.inputs)
 
     @property
     def u(self) -> Array | None:
@@ -106,6 +112,11 @@ class Data:
     @property
     def periodic(self) -> bool:
         return self._periodic
+
+    @property
+    def before(self) -> dict[str, float] | None:
+        """Each input's value before the first sample, if that was stated. A slice from a later sample has none."""
+        return None if self._before is None else dict(zip(self.inputs, self._before, strict=True))
 
     def resample(self, dt: float | None = None, *, gap: float | None = None) -> "Data":
         """The record at even times, from its first.
@@ -207,11 +218,14 @@ class Data:
         part._inputs, part._outputs = (_sliced(signals, rows) for signals in (self._inputs, self._outputs))
         part._clock = self._clock[rows]
         part._periodic = self._periodic and len(kept) * kept.step == len(self)
+        part._before = self._before if kept.start == 0 else None
         return part
 
     def __repr__(self) -> str:
         timing = f"dt={self.dt:g}" if self.dt else "uneven times" if self._clock.is_stated else "no times"
         extras = (f", hold={self.hold!r}" if self.hold else "") + (", periodic" if self.periodic else "")
+        if self.before is not None:
+            extras += f", before={self.before}"
         channels = f"inputs {list(self.inputs)}, outputs {list(self.outputs)}"
         return f"<Data: {len(self)} samples, {timing}, {channels}{extras}>"
 
@@ -235,6 +249,23 @@ def measured_records(data: Records) -> list[Data]:
     return records
 
 
+def clock_of(record: Data) -> Clock:
+    return record._clock
+
+
+def signals_of(record: Data) -> tuple[Signals | None, Signals | None]:
+    """The inputs and the outputs."""
+    return record._inputs, record._outputs
+
+
+def without_outputs(record: Data, is_dropped: Mask | range) -> Data:
+    """With the marked rows, or cells, of its outputs missing."""
+    assert record._outputs
+    values = record._outputs.values.copy()
+    values[is_dropped] = np.nan
+    return record._remade(_channels(record._inputs), list(values.T), record._clock)
+
+
 def _sliced(signals: Signals | None, rows: slice) -> Signals | None:
     return signals[rows] if signals else None
 
@@ -245,6 +276,19 @@ def _channels(signals: Signals | None) -> list[Array]:
 
 def _span(value: object, what: str) -> float | None:
     return None if value is None else positive_number(value, what)
+
+
+def _as_before(before: Any, inputs: tuple[str, ...]) -> tuple[float, ...]:
+    if not inputs:
+        raise FreerunError("before gives the inputs before the first sample, and this record has none. Leave it out.")
+    if isinstance(before, list | tuple) and len(before) == len(inputs):
+        before = dict(zip(inputs, before, strict=True))
+    by_name = before if isinstance(before, Mapping) else dict.fromkeys(inputs, before)
+    for name in by_name.keys() - set(inputs):
+        raise unknown_name("input", name, inputs)
+    if missing := [name for name in inputs if name not in by_name]:
+        raise FreerunError(f"before says nothing of {missing}. Give a value for each input, or one number for all.")
+    return tuple(finite_number(by_name[name], f"before, for the input {name!r},") for name in inputs)
 
 
 def _as_holds(hold: Any, inputs: tuple[str, ...]) -> tuple[str | None, ...]:

@@ -9,7 +9,7 @@ from .clock import from_interval
 from .experiment import Experiment
 
 # How far a discrete model's intervals may stray: singly, as a logger's do, and on average.
-_JITTER, _DRIFT = 0.1, 0.01
+_JITTER, DRIFT = 0.1, 0.01
 
 
 def timed_for_ode(experiment: Experiment, fitted_dt: float | None) -> Experiment:
@@ -34,7 +34,7 @@ def discrete_interval(experiment: Experiment, expected: float | None) -> float |
                 f"{intervals[stray[0]]:g} after the last, where {usual:g} is usual. Resample the record, or split it."
             )
         interval = float(intervals.mean())
-    if interval and expected and abs(interval - expected) > _DRIFT * expected:
+    if interval and expected and abs(interval - expected) > DRIFT * expected:
         raise FreerunError(
             f"This discrete model steps by {expected:g}, but the record's sample time is {interval:g}. Resample it."
         )

@@ -1,9 +1,25 @@
 """Limits that the equations imply."""
 
 import math
+from collections.abc import Mapping
 
+import numpy as np
+
+from .._base.arrays import Array
 from .._base.param import Param
 from .graph import Graph
+
+# The operations whose extremes lie at the ends of their arguments' ranges.
+_MONOTONIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "min": np.minimum,
+    "max": np.maximum,
+    "tanh": np.tanh,
+    "sqrt": np.sqrt,
+}
 
 
 def implied_limits(graph: Graph) -> list[tuple[float, float]]:
@@ -20,6 +36,22 @@ def implied_limits(graph: Graph) -> list[tuple[float, float]]:
             if name and _least(graph, name) >= 0 and limits[name][0] < 0 < limits[name][1]:
                 limits[name] = (0.0, limits[name][1])
     return list(limits.values())
+
+
+def output_limits(graph: Graph, values: Mapping[str, float]) -> Array:
+    """The least and the greatest that each output can be, by row: interval arithmetic on the states' limits."""
+    ranges, anything = list[tuple[float, float]](), (-math.inf, math.inf)
+    for kind, detail in graph.nodes:
+        if kind == "number" or (kind == "param" and detail in values and detail not in graph.local):
+            value = detail if kind == "number" else values[detail]
+            ranges.append((value, value))
+        elif kind in _MONOTONIC:
+            with np.errstate(all="ignore"):
+                corners = _MONOTONIC[kind](*np.meshgrid(*(ranges[place] for place in detail)))
+            ranges.append(anything if np.isnan(corners).any() else (float(corners.min()), float(corners.max())))
+        else:
+            ranges.append(graph.limits.get(detail, anything) if kind == "state" else anything)
+    return np.array([ranges[place] for _, place in graph.outputs]).T
 
 
 def _always_evaluated(graph: Graph) -> set[int]:

@@ -1,12 +1,15 @@
-"""A model as its user stated it, checked. This is what a model file holds."""
+"""A model's equations as a graph, with its parameters, states and inputs."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from .. import _core
+from .._base.arrays import Array
 from .._base.errors import FreerunError, unknown_name, whole_number
 from .._base.param import Param, Value, as_value
 from .._io.json import strict_number
@@ -17,15 +20,56 @@ DISCRETE = "discrete"
 MOST_SUBSTEPS = 10_000
 
 
+class Lagged(NamedTuple):
+    """What a "lag" node reads: an input, some samples back."""
+
+    input: str
+    lag: int
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """The array-backed operation sum_i w_i profile(|(z - z_i) / lengths|), which is a Gaussian process's mean."""
+
+    profile: str
+    """One of "rbf", "matern32" and "matern52"."""
+    lengths: Array
+    points: Array
+    weights: Array
+
+    def value_and_gradient(self, z: Array) -> tuple[float, Array]:
+        gaps = (z - self.points) / self.lengths
+        squares = np.einsum("ij,ij->i", gaps, gaps)
+        # The second of each pair is minus twice the derivative by the squared distance.
+        if self.profile == "rbf":
+            values = derivatives = np.exp(-squares / 2)
+        elif self.profile == "matern32":
+            r = np.sqrt(3 * squares)
+            values, derivatives = (1 + r) * np.exp(-r), 3 * np.exp(-r)
+        else:
+            r = np.sqrt(5 * squares)
+            values, derivatives = (1 + r + r * r / 3) * np.exp(-r), 5 / 3 * (1 + r) * np.exp(-r)
+        return float(self.weights @ values), -(self.weights * derivatives) @ gaps / self.lengths
+
+
+class Call(NamedTuple):
+    """What an "expansion" node holds. No argument may depend on another expansion."""
+
+    expansion: Expansion
+    arguments: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Graph:
+    """Beside a `Listing`'s nodes, a discrete graph may have "lag" and "expansion" nodes, which are never saved."""
+
     params: dict[str, Value]
     states: dict[str, Value]
     """Each state's initial value."""
     inputs: tuple[str, ...]
     limits: dict[str, tuple[float, float]]
     integrator: str | None
-    """None leaves the choice to the simulator. Difference equations have `DISCRETE`."""
+    """None leaves the choice to the engine. Difference equations have `DISCRETE`."""
     substeps: int | None
     delays: dict[str, str]
     """For each input that is late, the parameter that says by how much."""
@@ -77,6 +121,23 @@ class Graph:
         """What is estimated anew for each record."""
         return [name for name, value in self.free.items() if value.per_record or name in self.states]
 
+    @cached_property
+    def lags(self) -> list[Lagged]:
+        return [detail for kind, detail in self.nodes if kind == "lag"]
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return [detail for kind, detail in self.nodes if kind == "expansion"]
+
+    @cached_property
+    def uses_time(self) -> bool:
+        return any(kind == "time" for kind, _ in self.nodes)
+
+    def showing(self, signals: Sequence[str]) -> Self:
+        """With some states or hidden signals as further outputs."""
+        places = dict([*self.state_places, *self.hidden])
+        return self.observing([*self.outputs, *((name, places[name]) for name in signals)])
+
     @property
     def state_places(self) -> list[tuple[str, int]]:
         """Where `observing` puts a node for each state."""
@@ -113,7 +174,7 @@ class Graph:
 
     @classmethod
     def restore(cls, saved: Mapping[str, Any]) -> Self:
-        """The simulator checks the nodes, when it reads them."""
+        """The extension checks the nodes, when it reads them."""
         params, states = (
             {name: Param.restore(value) if isinstance(value, dict) else value for name, value in saved[group].items()}
             for group in ("params", "states")

@@ -1,4 +1,4 @@
-"""Running a model beside its measurements, so that it cannot wander off: an extended Kalman filter.
+"""The extended Kalman filter, for predictions and for fits one step ahead.
 
 The filter is a model like any other, derived from the user's. The measurements become its inputs, the
 covariance its further states, and its gain one more parameter. So the same search and checks serve it.
@@ -13,9 +13,12 @@ from .._base.arrays import Array
 from .._base.errors import FreerunError
 from .._base.param import Param
 from .._data.experiment import Experiment
+from .builder import UNBOUNDED
 from .graph import Graph
 from .simulator import Setup, Simulator
+from .start import start_of
 from .stepping import rough_run
+from .system import System
 from .task import Task
 
 MOST_STATES = 30
@@ -32,9 +35,13 @@ def _with_inputs(graph: Graph, count: int) -> Graph:
 
 def _fed(experiment: Experiment, signals: Sequence[Array]) -> Experiment:
     # Settling through earlier periods would show a filter the measurements to come.
-    experiment = replace(experiment, periodic=False)
     return replace(
-        experiment, inputs=(*experiment.inputs, *signals), holds=(*experiment.holds, *["instant"] * len(signals))
+        experiment,
+        inputs=(*experiment.inputs, *signals),
+        holds=(*experiment.holds, *["instant"] * len(signals)),
+        before=experiment.before and (*experiment.before, *[0.0] * len(signals)),
+        periodic=False,
+        starts_at_rest=False,
     )
 
 
@@ -44,8 +51,13 @@ def _filter(graph: Graph, variances: Array, experiment: Experiment) -> Simulator
         raise FreerunError(
             f"Prediction needs a filter, which takes up to {MOST_STATES} states, not {len(graph.states)}."
         )
-    widths = [value.high - value.low if isinstance(value, Param) else 0.0 for value in graph.states.values()]
-    covariance = [width**2 * (a == b) for a, width in enumerate(widths) for b in range(a + 1)]
+    # A state with no range of its own is as good as unknown at a thousand times the outputs' spread.
+    widest = 1e3 * float(np.sqrt(np.nanmax(variances)))
+    widths = [0.0] * len(graph.states)
+    for place, value in enumerate(graph.states.values()):
+        if isinstance(value, Param):
+            widths[place] = widest if value == UNBOUNDED else value.high - value.low
+    covariance = [width**2 if a == b else 0.0 for a, width in enumerate(widths) for b in range(a + 1)]
     extra = {f"\0state {index}": value for index, value in enumerate(covariance + [0.0] * len(widths))}
     derived = replace(
         _with_inputs(graph, 2 * len(variances)),
@@ -87,22 +99,31 @@ def without_gain(points: Array, task: Task) -> Array:
     return np.delete(points, task.unknowns.index(_GAIN), axis=-1) if _GAIN in task.unknowns else points
 
 
-def spread_of_run(simulator: Simulator, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Array:
+def _variances_of_run(simulator: Simulator, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Array:
     """Each output's variance, roughly, from as much of a free run as an unstable model can be trusted for."""
     outputs = np.nan_to_num(simulator.run(experiment[:200], setup, values).outputs).clip(-1e100, 1e100)
     typical = np.median((outputs - outputs[0]) ** 2, axis=0)
     return np.where(typical > 0, typical, 1.0)
 
 
-def predictions(
-    graph: Graph,
-    experiment: Experiment,
-    setup: Setup,
-    values: Mapping[str, float],
-    variances: Array,
-    horizon: int,
-) -> Array:
-    """Each output, from the measurements up to `horizon` samples before it."""
+def predictions(system: System, experiment: Experiment, horizon: int) -> Array:
+    """Each output, from the measurements up to `horizon` samples before it. They are NaN where they fail."""
+    if system.predictor:
+        return system.predictor(system, experiment, horizon)
+    graph, setup = system.graph, system.setup
+    middles = {name: own.low / 2 + own.high / 2 for name, own in graph.free.items() if name in graph.states}
+    values = {**middles, **system.values}
+    if own_params := graph.params.keys() & graph.local:
+        values |= {
+            name: value for name, value in start_of(system, experiment, None).values.items() if name in own_params
+        }
+    system.require(values)
+    if system.training:
+        variances = np.square(system.training.spreads)
+    else:
+        # Without a fit, a free run says how large the outputs are. The measurements may not, being later.
+        variances = _variances_of_run(system.simulator, experiment, setup, values)
+
     count = len(graph.outputs)
     expected = _best_of_filters(graph, experiment, setup, values, variances)
     if horizon == 1:

@@ -1,9 +1,12 @@
-"""A specification compiled, and the one place where records are handed to the extension."""
+"""A graph compiled, and the one place where records are handed to the extension."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .. import _core
 from .._base.arrays import Array
@@ -11,8 +14,10 @@ from .._base.settings import backend
 from .._data.experiment import Experiment
 from .._tracing import Node
 from .domains import implied_limits
-from .graph import MOST_SUBSTEPS, Graph
+from .graph import DISCRETE, MOST_SUBSTEPS, Graph
 from .stiff_size import check_stiff_size
+
+_LEAVES = frozenset(["param", "state", "input", "time", "lag", "expansion"])
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Setup:
     step: float | None = None
     """About the longest step to take, where the model does not fix its substeps. None is one a sample."""
     periods: int = 1
-    """How many periods a periodic record is run through, to settle, before the one that counts."""
+    """How many lengths of the record a lead-in lasts."""
     huber: tuple[float, ...] | None = None
     """Each output's threshold, if the loss is Huber's."""
     integrator: str = "automatic"
@@ -38,13 +43,14 @@ class Course(NamedTuple):
 
     samples: int
     times: Array | float
-    inputs: list[tuple[Array, str, int | float | None]]
-    """Each with its hold, and its delay: a parameter's number, a time, or None."""
+    inputs: list[tuple[Array, str, int | float | None, float | None]]
+    """Each with its hold, its delay (a parameter's number or a time) and its value before the record."""
     targets: list[tuple[Array, Array]]
     periodic: bool
     substeps: int
     usual_interval: float | None
     lead_in: int
+    first: int
 
 
 class Run(NamedTuple):
@@ -54,41 +60,72 @@ class Run(NamedTuple):
 
 
 class Simulator:
-    """Fixed parameters are compiled in as constants, so a kernel's values are the free ones, then the states."""
+    """Fixed parameters are compiled in as constants, so a kernel's values are the free ones, then the states.
+
+    The equations' inputs are the graph's, then its lags, the time if it is read, and the expansions' values. Their
+    outputs are the graph's, and then the expansions' arguments.
+    """
 
     def __init__(self, graph: Graph, feedback: Any = None) -> None:
-        """`feedback` is for the models that `kalman` derives."""
+        """`feedback` is for the graphs that `kalman` derives."""
         self.graph, self.feedback = graph, feedback
-        self.variables = [name for name in graph.params if name in graph.free] + list(graph.states)
-        self._uses_time = any(kind == "time" for kind, _ in graph.nodes)
-        self._systems: dict[Any, _core.System] = {}
+        self.parameters = [name for name in graph.params if name in graph.free]
+        self.variables = self.parameters + list(graph.states)
+        self._kernels: dict[Any, _core.System] = {}
 
-        order = [("param" if name in graph.params else "state", name) for name in self.variables]
-        order += [("input", name) for name in graph.inputs] + [("time", "t")] * self._uses_time
+        order: list[Node] = [("param", name) for name in self.parameters]
+        order += [("state", name) for name in graph.states]
+        order += [("input", name) for name in graph.inputs]
+        order += [("lag", lagged) for lagged in graph.lags]
+        if graph.uses_time:
+            order.append(("time", "t"))
+        order += [("expansion", call) for call in graph.calls]
         leaves: dict[Node, Node] = {("param", name): ("number", value) for name, value in graph.params.items()}
         leaves |= {leaf: ("variable", index) for index, leaf in enumerate(order)}
-        listing = [leaves[node] if isinstance(node[1], str) else node for node in graph.nodes]
-        shape = len(self.variables) - len(graph.states), len(graph.states), len(order) - len(self.variables)
-        outputs = [place for _, place in graph.outputs]
-        limits = implied_limits(graph)
-        self.has_limits = any(math.isfinite(end) for ends in limits for end in ends)
-        self._equations = _core.Equations(shape, listing, graph.updates, outputs, limits)
+        listing = [leaves[node] if node[0] in _LEAVES else node for node in graph.nodes]
+        shape = len(self.parameters), len(graph.states), len(order) - len(self.variables)
+        outputs = [place for _, place in graph.outputs] + [place for call in graph.calls for place in call.arguments]
+
+        self.limits = implied_limits(graph)
+        self.has_limits = any(math.isfinite(end) for ends in self.limits for end in ends)
+        self.equations = _core.Equations(shape, listing, graph.updates, outputs, self.limits)
         check_stiff_size(graph)
-        self.switches, self.jumps = self._equations.switches, self._equations.jumps
-        delays = [graph.delays.get(name) for name in graph.inputs]
-        self._delays = [
-            name and (self.variables.index(name) if name in graph.free else graph.params[name]) for name in delays
-        ]
-        self.estimated_delays = [channel for channel, name in enumerate(delays) if name in graph.free]
+        self.switches, self.jumps = self.equations.switches, self.equations.jumps
+
+        self._delays: list[int | float | None] = [None] * len(graph.inputs)
+        self.estimated_delays = []
+        for channel, name in enumerate(graph.inputs):
+            if (param := graph.delays.get(name)) in graph.free:
+                self._delays[channel] = self.variables.index(param)
+                self.estimated_delays.append(channel)
+            elif param is not None:
+                self._delays[channel] = float(graph.params[param])  # type: ignore[arg-type]
+
+    @cached_property
+    def is_affine(self) -> bool:
+        """Whether it has the same Jacobian everywhere. Limits count against that."""
+        if self.graph.calls:
+            return False
+        varies: list[bool] = []
+        for kind, detail in self.equations.stepped(DISCRETE)[0][0]:
+            if kind in ("number", "variable"):
+                varies.append(kind == "variable" and detail >= len(self.parameters))
+                continue
+            own = [varies[argument] for argument in detail]
+            is_scaled = (kind == "mul" and not all(own)) or (kind == "div" and not own[1])
+            if any(own) and not (kind in ("add", "sub", "neg") or is_scaled or (kind == "select" and not own[0])):
+                return False
+            varies.append(any(own))
+        return True
 
     def system(self, setup: Setup) -> _core.System:
         key = self.graph.integrator or setup.integrator, setup.huber, backend(), setup.noise_lags
-        if key not in self._systems:
+        if (kernel := self._kernels.get(key)) is None:
+            tables = [(e.profile, e.lengths.tolist(), e.points, e.weights) for e, _ in self.graph.calls]
+            kernel = _core.System(self.equations, key[0], key[1], self.feedback, *key[2:], tables)
             # Each robust fit brings thresholds of its own, which nothing will ask for again.
-            self._systems = {known: system for known, system in self._systems.items() if known[1] is None}
-            self._systems[key] = system = _core.System(self._equations, key[0], key[1], self.feedback, *key[2:])
-            return system
-        return self._systems[key]
+            self._kernels = {known: own for known, own in self._kernels.items() if known[1] is None} | {key: kernel}
+        return kernel
 
     def substeps(self, experiment: Experiment, setup: Setup) -> int:
         interval = experiment.clock.usual_interval
@@ -96,24 +133,53 @@ class Simulator:
         return self.graph.substeps or math.ceil(min(max(needed, 1), MOST_SUBSTEPS))
 
     def course(self, experiment: Experiment, setup: Setup, targets: Sequence[tuple[Array, Array]] = ()) -> Course:
-        clock, is_discrete = experiment.clock, self.graph.is_discrete
-        holds = [stated or setup.holds[channel] for channel, stated in enumerate(experiment.holds)]
-        inputs: list[Any] = list(zip(experiment.inputs, holds, self._delays, strict=True))
-        if self._uses_time:
-            inputs.append((clock.times, "zoh" if is_discrete else "clock", None))
+        clock, graph, before = experiment.clock, self.graph, experiment.before
+        inputs: list[Any] = [
+            (
+                signal,
+                hold or ("zoh" if graph.is_discrete else setup.holds[channel]),
+                self._delays[channel],
+                before[channel] if before else None,
+            )
+            for channel, (signal, hold) in enumerate(zip(experiment.inputs, experiment.holds, strict=True))
+        ]
+        if graph.lags:
+            inputs += self._lagged_inputs(experiment)
+        if graph.uses_time:
+            inputs.append((clock.times, "zoh" if graph.is_discrete else "clock", None, None))
         return Course(
-            samples=len(experiment),
-            times=(clock.dt or 1.0) if clock.dt or clock.stamps is None or is_discrete else clock.stamps,
-            inputs=inputs,
-            targets=list(targets),
-            periodic=experiment.periodic,
-            substeps=self.substeps(experiment, setup),
-            usual_interval=None if self.graph.substeps else clock.usual_interval,
-            lead_in=setup.periods * len(experiment) if experiment.periodic else 0,
+            clock.samples,
+            (clock.dt or 1.0) if clock.dt or clock.stamps is None or graph.is_discrete else clock.stamps,
+            inputs,
+            list(targets),
+            experiment.periodic,
+            graph.substeps or self.substeps(experiment, setup),
+            None if graph.substeps else clock.usual_interval,
+            setup.periods * clock.samples if experiment.has_lead_in else 0,
+            experiment.first,
         )
+
+    def _lagged_inputs(self, experiment: Experiment) -> list[Any]:
+        """Views of each input after its history: the period before, the value `before`, or else its first value."""
+        depth, padded = max(lag for _, lag in self.graph.lags), {}
+        for channel, (name, signal) in enumerate(zip(self.graph.inputs, experiment.inputs, strict=True)):
+            if experiment.periodic:
+                history = signal[np.arange(-depth, 0) % len(signal)]
+            else:
+                history = np.full(depth, experiment.before[channel] if experiment.before else signal[0])
+            padded[name] = np.concatenate([history, signal])
+        return [(padded[name][depth - lag : -lag], "zoh", None, padded[name][0]) for name, lag in self.graph.lags]
 
     def run(self, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
         """One free run. `values` has every free parameter and initial state."""
         course = self.course(experiment, setup)
         outputs, diverged_at, was_stiff = self.system(setup).simulate(course, [values[name] for name in self.variables])
-        return Run(outputs.reshape(len(experiment), -1), diverged_at, was_stiff)
+        outputs = outputs.reshape(course.samples, -1)
+        if course.first:
+            outputs[: course.first] = outputs[course.first]
+        return Run(outputs, diverged_at, was_stiff)
+
+    def runner(self, experiment: Experiment, setup: Setup) -> Callable[[Array], Array]:
+        """From rows of values, in the order of `variables`, to outputs of shape (rows, samples, outputs)."""
+        course, kernel = self.course(experiment, setup), self.system(setup)
+        return lambda rows: kernel.simulate_each(course, rows).reshape(len(rows), course.samples, -1)

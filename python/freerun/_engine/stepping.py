@@ -1,6 +1,6 @@
 """Making a result independent of how it was computed: halve the step until it stops changing.
 
-The same goes for how long a periodic record is left to settle.
+The same goes for how long a lead-in lasts.
 """
 
 import itertools
@@ -36,7 +36,7 @@ class Checked(NamedTuple):
     """From one refinement further, with the experiments end to end."""
     diverged_at: int | None
     """In the first experiment that diverged."""
-    doubt: str | None
+    unsettled: str | None
     """What was still changing when refinement reached its limit."""
 
 
@@ -54,7 +54,7 @@ def finer_steps(simulator: Simulator, experiments: Sequence[Experiment], setup: 
 
 
 def longer_settling(simulator: Simulator, experiments: Sequence[Experiment], setup: Setup) -> Iterator[Setup]:
-    steps = sum(len(e) * simulator.substeps(e, setup) for e in experiments if e.periodic)
+    steps = sum(len(e) * simulator.substeps(e, setup) for e in experiments if e.has_lead_in)
     while steps:
         setup = replace(setup, periods=2 * setup.periods)
         yield setup
@@ -62,11 +62,12 @@ def longer_settling(simulator: Simulator, experiments: Sequence[Experiment], set
             return
 
 
-_REFINEMENTS = {"a finer step": finer_steps, "more periods to settle in": longer_settling}
+LEAD_IN = "more periods to settle in"
+_REFINEMENTS = {"a finer step": finer_steps, LEAD_IN: longer_settling}
 
 
 def _can_refine(simulator: Simulator, experiments: Sequence[Experiment]) -> bool:
-    return not simulator.graph.substeps or any(experiment.periodic for experiment in experiments)
+    return not simulator.graph.substeps or any(experiment.has_lead_in for experiment in experiments)
 
 
 def check(
@@ -97,23 +98,26 @@ def check(
             gap = root_mean_square(joined(run_all(replace(setup, integrator="rosenbrock"))) - joined(fine))
             return not (gap > 0.1 * root_mean_square(joined(fine) - joined(fine)[0]) + allowed).any()
 
-    first, runs, doubt, is_current = setup, run_all(setup), None, True
+    first, runs = setup, run_all(setup)
+    unsettled, is_current = None, True
     for name, refinements in _REFINEMENTS.items():
         is_settled = True
         for finer in refinements(simulator, experiments, setup):
-            coarse, runs = runs if is_current else run_all(setup), run_all(finer)
+            coarse = runs if is_current else run_all(setup)
+            runs = run_all(finer)
             is_settled = agree(coarse, runs, finer)
             is_current = not is_settled
             if is_settled:
                 break
             setup = finer
-        doubt = doubt if is_settled else name
+        if not is_settled:
+            unsettled = name
     diverged_at = next((run.diverged_at for run in runs if run.diverged_at is not None), None)
-    if doubt and is_clamped:
+    if unsettled and is_clamped:
         stiff = check(simulator, experiments, values, replace(first, integrator="rosenbrock"), allowance)
-        if not stiff.doubt and stiff.diverged_at is None:
+        if not stiff.unsettled and stiff.diverged_at is None:
             return stiff
-    return Checked(setup, joined(runs), diverged_at, doubt)
+    return Checked(setup, joined(runs), diverged_at, unsettled)
 
 
 def joined(runs: Sequence[Run]) -> Array:
@@ -134,15 +138,15 @@ def simulation_allowance(outputs: Array, simulator: Simulator, substeps: int) ->
 
 
 def accurate_run(simulator: Simulator, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
-    if not _can_refine(simulator, [experiment]):
+    if simulator.graph.substeps and not experiment.has_lead_in:
         return simulator.run(experiment, setup, values)
 
     def allowance(outputs: Array, substeps: int) -> Array:
         return simulation_allowance(outputs, simulator, substeps)
 
-    _, outputs, diverged_at, doubt = check(simulator, [experiment], [values], setup, allowance)
-    if doubt and diverged_at is None:
-        warn(f"The free run still changes with {doubt}, at the limit of refinement. {_CAUSES}")
+    _, outputs, diverged_at, unsettled = check(simulator, [experiment], [values], setup, allowance)
+    if unsettled and diverged_at is None:
+        warn(f"The free run still changes with {unsettled}, at the limit of refinement. {_CAUSES}")
     return Run(outputs, diverged_at)
 
 
@@ -166,7 +170,9 @@ def accurate_costs(task: Task, setup: Setup, candidates: Array) -> Array:
 
     def refine(setup: Setup, members: Any, kinds: list[Callable[..., Iterator[Setup]]], known: Array) -> None:
         costs[members] = known
-        for finer in kinds[0](task.simulator, task.experiments, setup) if kinds else ():
+        if not kinds:
+            return
+        for finer in kinds[0](task.simulator, task.experiments, setup):
             refined = task.problem(finer, of_values=True).costs(candidates[members])
             with np.errstate(invalid="ignore"):
                 agree = np.abs(np.sqrt(refined) - np.sqrt(known)) < 1e-3 * np.sqrt(np.minimum(known, refined)) + 1e-4
@@ -176,8 +182,7 @@ def accurate_costs(task: Task, setup: Setup, candidates: Array) -> Array:
             costs[members] = known
             if not len(members):
                 return
-        if kinds:
-            refine(setup, members, kinds[1:], known)
+        refine(setup, members, kinds[1:], known)
 
     refine(setup, np.arange(len(candidates)), list(_REFINEMENTS.values()), costs.copy())
     return costs

@@ -1,11 +1,8 @@
 """How a fit went, as values and in words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from .._base.arrays import Array
 from .score import Score
 from .uncertainty import Uncertainty
 
@@ -19,14 +16,14 @@ class Report:
     records: int
     samples: int
     rmse: dict[str, float]
-    """Each output's free-run error on the training records, from the initial states found for them."""
+    """Each output's free-run error on the training records, as `score` gives it but for any outliers."""
     nmse: dict[str, float]
     criterion: str
     """Either "free_run", or "one_step" if the errors above are those of predictions one sample ahead."""
     loss: str
     status: str
     search: str
-    """Why the search stopped, as a word and as a sentence. See `Result`."""
+    """Why the search stopped, as a word and as a sentence. `Result` lists the words."""
     evaluations: int
     failures: int
     """How many of the candidates diverged."""
@@ -48,18 +45,19 @@ class Report:
 
     @property
     def stderr(self) -> dict[str, float]:
-        """Of everything that was estimated, the first record's initial states included."""
+        """Of everything that was estimated. A later record's own values have its number, as in "ka[1]"."""
         return self.uncertainty.stderr if self.uncertainty else {}
 
     def scores(self) -> list[tuple[str, str]]:
-        kind = ", one step ahead" * (self.criterion == "one_step")
+        kind = ", one step ahead" if self.criterion == "one_step" else ""
         return [(f"Training {n}", f"{Score(self.rmse[n], self.nmse[n], self.samples)}{kind}") for n in self.rmse]
 
     def facts(self) -> list[tuple[str, str]]:
-        search = (self.uncertainty.facts() if self.uncertainty else []) + [
-            ("Search", f"{self.search} (seed {self.seed})")
-        ]
-        return search + [("Loss", self.loss)] * (self.loss != "squares") + [("Note", note) for note in self._notes()]
+        facts = self.uncertainty.facts() if self.uncertainty else []
+        facts.append(("Search", f"{self.search} (seed {self.seed})"))
+        if self.loss != "squares":
+            facts.append(("Loss", self.loss))
+        return facts + [("Note", note) for note in self._notes()]
 
     def _notes(self) -> list[str]:
         notes = [
@@ -77,14 +75,10 @@ class Report:
         return notes + self.warnings
 
 
-def ranges_of(names: Sequence[str], columns: Iterable[Array]) -> dict[str, tuple[float, ...]]:
-    """A channel that is never measured has none."""
-    seen = {name: column[~np.isnan(column)] for name, column in zip(names, columns, strict=True)}
-    return {name: (float(own.min()), float(own.max())) for name, own in seen.items() if len(own)}
-
-
 def heading(title: str, inputs: Sequence[str], outputs: Sequence[str], report: Report | None) -> str:
     text = f"{title} from {', '.join(inputs) or 'no input'} to {', '.join(outputs)}"
     if report:
-        text += f", fitted to {report.samples:,} samples" + (f" in {report.records} records" * (report.records > 1))
+        text += f", fitted to {report.samples:,} samples"
+        if report.records > 1:
+            text += f" in {report.records} records"
     return text

@@ -41,10 +41,10 @@ class Score:
         return f"RMSE {self.rmse:.4g}, NMSE {self.nmse:.4g} %, fit {self.fit:.2f} %"
 
     def _repr_html_(self) -> str:
-        rows = [(name, *own._cells(), f"{own.samples:,}") for name, own in (self.per_output or {"": self}).items()]
+        rows = [(name, *own.cells(), f"{own.samples:,}") for name, own in (self.per_output or {"": self}).items()]
         return html.panel("", html.table([("", "RMSE", "NMSE", "fit", "samples"), *rows]))
 
-    def _cells(self) -> tuple[str, str, str]:
+    def cells(self) -> tuple[str, str, str]:
         """The RMSE, NMSE and fit, for a table."""
         if math.isinf(self.rmse):
             return "diverged", "", ""

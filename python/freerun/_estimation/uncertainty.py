@@ -1,17 +1,18 @@
 """How well the data determine each estimate, and which combinations they determine where they cannot."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations, islice
 from typing import Self
 
 import numpy as np
 
 from .._base.arrays import Array
+from .._engine.system import CovarianceFactor
 from .covariance import Covariance
 
 # An unknown with this share of its effect in a direction that the data do not see is undetermined.
-_LEAST_SHARE = 1e-6
+LEAST_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,26 @@ class Uncertainty:
     """Those that they cannot. A name alone has no effect, and names together have effects that can cancel."""
     combinations: dict[str, tuple[float, ...]]
     """What they do determine of such groups, with its value and standard error."""
+    later_records: dict[str, float | None] = field(default_factory=dict)
+    """The errors of the later records' own values, named as in "ka[1]". None is one that is undetermined."""
+    factor: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """A factor of the covariance of the system's values, by row, where those are not the values that a user reads.
+    An offset makes the user's too ill-conditioned to draw from."""
 
     def __post_init__(self) -> None:
         if {len(self.errors), len(self.correlations), *map(len, self.correlations)} != {len(self.names)}:
             raise ValueError("the errors do not match their names")
         if min(self.errors, default=0) < 0 or any(len(pair) != 2 for pair in self.combinations.values()):
             raise ValueError("the errors are out of range")
+        if len({*map(len, self.factor.values())}) > 1:
+            raise ValueError("the errors are out of range")
 
     @classmethod
-    def of(cls, names: Sequence[str], values: Array, slopes: Array, spread: Covariance) -> Self:
-        """`slopes` has a row for each name: how its value moves with the unknowns of `spread`."""
-        scales = np.abs(slopes / spread.sizes).max(axis=1, initial=1e-300)
-        slopes = slopes / scales[:, None]
-        covariance, null = slopes @ spread.covariance @ slopes.T, slopes @ spread.null
+    def of(cls, names: Sequence[str], values: Array, jacobian: Array, spread: Covariance) -> Self:
+        """`jacobian` has a row for each name, with its derivatives by the unknowns of `spread`."""
+        scales = np.abs(jacobian / spread.sizes).max(axis=1, initial=1e-300)
+        jacobian = jacobian / scales[:, None]
+        covariance, null = jacobian @ spread.covariance @ jacobian.T, jacobian @ spread.null
         sizes = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
         correlations = np.clip(covariance / sizes / sizes[:, None], -1, 1)
         groups, found = _linked(null @ null.T), dict[str, tuple[float, ...]]()
@@ -56,7 +64,10 @@ class Uncertainty:
     @property
     def stderr(self) -> dict[str, float]:
         unknown = {name for group in self.groups for name in group}
-        return {name: np.inf if name in unknown else error for name, error in zip(self.names, self.errors, strict=True)}
+        first = {
+            name: np.inf if name in unknown else error for name, error in zip(self.names, self.errors, strict=True)
+        }
+        return first | {name: np.inf if error is None else error for name, error in self.later_records.items()}
 
     def correlations_of(self, names: Sequence[str]) -> Array:
         """NaN beside one that is undetermined."""
@@ -66,11 +77,21 @@ class Uncertainty:
         np.fill_diagonal(matrix, 1.0)
         return matrix
 
-    def changes(self, count: int, random: np.random.Generator) -> Array:
-        """Rows of likely errors in the estimates."""
-        strengths, directions = np.linalg.eigh(np.reshape(self.correlations, (len(self.names),) * 2))
-        draws = random.normal(size=(count, len(self.names))) * np.sqrt(np.maximum(strengths, 0))
-        return draws @ directions.T * self.errors
+    def covariance(self) -> CovarianceFactor:
+        """Of the system's values."""
+        if self.factor:
+            return CovarianceFactor(list(self.factor), np.array([*self.factor.values()]))
+        correlations = np.reshape(self.correlations, (len(self.names),) * 2)
+        return CovarianceFactor(self.names, square_root(correlations) * np.array(self.errors)[:, None])
+
+    def mapped_back(self, names: Sequence[str], jacobian: Array) -> Array:
+        """A covariance factor of other values, from the Jacobian of `names` by those. For a file with no `factor`."""
+        rows = [list(names).index(name) for name in self.names]
+        sizes = np.maximum(np.abs(jacobian[rows]).max(axis=1, keepdims=True), 1e-300)
+        return np.linalg.lstsq(jacobian[rows] / sizes, self.covariance().factor / sizes)[0]
+
+    def with_factor(self, names: Sequence[str], factor: Array) -> Self:
+        return replace(self, factor=dict(zip(names, map(tuple, np.nan_to_num(factor).tolist()), strict=True)))
 
     def facts(self) -> list[tuple[str, str]]:
         matrix = np.nan_to_num(np.triu(self.correlations_of(self.names), 1))
@@ -81,7 +102,14 @@ class Uncertainty:
             ("Determined", f"{name} = {value:.6g} {error_text(error)}")
             for name, (value, error) in self.combinations.items()
         ]
-        return [("Correlated", told)] * bool(told) + facts
+        return [("Correlated", told), *facts] if told else facts
+
+
+def square_root(covariance: Array) -> Array:
+    """A factor F with F F' equal to the covariance, which may be singular."""
+    sizes = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    eigenvalues, eigenvectors = np.linalg.eigh(np.nan_to_num(covariance / sizes / sizes[:, None]))
+    return sizes[:, None] * eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
 
 
 def error_text(error: float | None) -> str:
@@ -90,7 +118,7 @@ def error_text(error: float | None) -> str:
 
 def _linked(projector: Array) -> list[list[int]]:
     groups: list[list[int]] = []
-    for place in map(int, np.flatnonzero(np.diag(projector) > _LEAST_SHARE)):
+    for place in map(int, np.flatnonzero(np.diag(projector) > LEAST_SHARE)):
         links = np.abs(projector[place]) > 1e-3 * np.sqrt(projector[place, place] * np.diag(projector))
         joined = [other for group in groups if links[group].any() for other in group]
         groups = [*(group for group in groups if not links[group].any()), sorted([*joined, place])]
@@ -99,8 +127,10 @@ def _linked(projector: Array) -> list[list[int]]:
 
 def _determined(names: Sequence[str], values: Array, null: Array, scales: Array) -> list[tuple[str, float, Array]]:
     """The products of powers, or else the sums, that stay put along `null`; with gradients by the scaled values."""
-    basis, strengths, _ = np.linalg.svd(null, full_matrices=False)
-    basis = basis[:, strengths > 1e-3 * strengths[0]]
+    if not np.isfinite(null).all():
+        return []
+    basis, singular_values, _ = np.linalg.svd(null, full_matrices=False)
+    basis = basis[:, singular_values > 1e-3 * singular_values[0]]
     choices = islice(combinations(range(len(names)), basis.shape[1]), 200)
     pivots = next((list(own) for own in choices if np.linalg.svd(basis[list(own)])[1][-1] > 1e-4), None)
     if pivots is None or not values.all():
@@ -115,8 +145,8 @@ def _determined(names: Sequence[str], values: Array, null: Array, scales: Array)
             if np.abs(weights - whole).max() < 2e-3 and np.abs(whole).max() <= 6:
                 with np.errstate(all="ignore"):
                     value = float(np.prod(values**whole) if is_product else whole @ values)
-                    slopes = scales * whole * (value / values if is_product else 1)
-                found.append((_spelt(names, whole, is_product), value, slopes))
+                    jacobian = scales * whole * (value / values if is_product else 1)
+                found.append((_spelt(names, whole, is_product), value, jacobian))
                 break
     return found
 
@@ -125,7 +155,7 @@ def _spelt(names: Sequence[str], weights: Array, is_product: bool) -> str:
     text = ""
     for name, weight in sorted(zip(names, weights, strict=True), key=lambda pair: pair[1] < 0):
         if weight and is_product:
-            text += ("*" if weight > 0 else "/") + name + f"^{abs(weight):g}" * int(abs(weight) != 1)
+            text += ("*" if weight > 0 else "/") + (name if abs(weight) == 1 else f"{name}^{abs(weight):g}")
         elif weight:
-            text += (" + " if weight > 0 else " - ") + f"{abs(weight):g} " * int(abs(weight) != 1) + name
+            text += (" + " if weight > 0 else " - ") + (name if abs(weight) == 1 else f"{abs(weight):g} {name}")
     return text.lstrip("*+ ")

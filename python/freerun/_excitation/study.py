@@ -9,10 +9,10 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import FreerunError, finite_number, unknown_name, whole_number
-from .._data import Data
+from .._data import Data, clock_of, signals_of
 from .._data.signals import as_floats
 from .._data.spectrum import Band, lines_within
-from .._models.base import Model
+from .._models.base import Model, system_of
 from .._search.executors import results
 from .noise import Noise
 from .result import ExcitationStudy, Trial
@@ -77,7 +77,7 @@ def excitation_study(
     if not 0.5 < finite_number(confidence, "confidence") < 1:
         raise FreerunError(f"confidence must lie between 0.5 and 1, not {confidence!r}.")
     seed = int(np.random.default_rng().integers(2**32)) if seed is None else whole_number(seed, "seed", 0)
-    outputs = system._output_ports.names
+    outputs = system.outputs
     noise_rms = _positive_numbers(noise, "noise")
     if len(noise_rms) not in (1, len(outputs)):
         raise FreerunError(f"noise has {len(noise_rms)} values for the outputs {list(outputs)}. Give one, or one each.")
@@ -98,7 +98,7 @@ def excitation_study(
             tasks += [(model, experiment.data, own, options) for own in random.integers(2**32, size=runs).tolist()]
     with closing(results(_scored_fit, tasks, executor, threads)) as fits:
         trials = [_judged(own, [*islice(fits, runs)], [*islice(fits, runs)]) for own in experiments]
-    return ExcitationStudy(tuple(trials), dict(getattr(system, "params", {})), float(confidence), seed)
+    return ExcitationStudy(tuple(trials), system.params, float(confidence), seed)
 
 
 class _Experiment(NamedTuple):
@@ -114,12 +114,12 @@ def _simulated(
 ) -> _Experiment:
     inputs = _as_columns(signal.u)
     u = _named(inputs * (level / np.sqrt(np.mean(inputs**2))), signal.inputs)
-    clock = {"t": signal.t} if signal.dt is None and signal._clock.is_stated else {"dt": signal.dt}
+    clock = {"t": signal.t} if signal.dt is None and clock_of(signal).is_stated else {"dt": signal.dt}
     settings: dict[str, Any] = {"hold": signal.hold, "periodic": signal.periodic, **clock}
-    clean = _as_columns(system.simulate(Data(u, **settings)))
+    clean = _as_columns(system.simulate(Data(u, **settings), warmup=0))
     if not np.isfinite(clean).all():
         raise FreerunError(f"The system diverges under {name!r} at a level of {level:g}. Leave that level out.")
-    data = Data(u, _named(clean + sensor.draw(len(clean), random), system._output_ports.names), **settings)
+    data = Data(u, _named(clean + sensor.draw(len(clean), random), system.outputs), **settings)
     return _Experiment(name, level, data, clean, sensor)
 
 
@@ -142,8 +142,9 @@ def _judged(experiment: _Experiment, linear: list[tuple[Any, float]], nonlinear:
 
 def _errors(fit: Model, data: Data, clean: Array) -> Array:
     """A model may list its outputs in another order than the system does."""
-    assert data._outputs is not None
-    columns = fit._output_ports.columns(data._outputs)
+    outputs = signals_of(data)[1]
+    assert outputs
+    columns = system_of(fit).outputs.columns(outputs)
     if len(columns) != clean.shape[1]:
         raise FreerunError(f"Both models must give all of the system's outputs, {list(data.outputs)}.")
     return _as_columns(fit.simulate(data, warmup=0))[:, np.argsort(columns)] - clean

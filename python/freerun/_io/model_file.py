@@ -15,7 +15,7 @@ from .json import check_texts
 
 T = TypeVar("T")
 
-FORMAT, VERSION = "freerun-model", 1
+FORMAT, VERSION = "freerun-model", 2
 LARGEST_FILE = 250_000_000
 _SIZE_LIMIT = f"A model file holds up to {LARGEST_FILE // 10**6} MB."
 
@@ -60,9 +60,10 @@ def parsed(text: str | bytes) -> dict[str, Any]:
         raise FreerunError(f"It is cut short, or is not JSON: {error}.") from None
     if not isinstance(description, dict) or description.get("format") != FORMAT:
         raise FreerunError("It is not a freerun model file.")
-    if description.get("version") != VERSION:
+    if description.get("version") not in range(1, VERSION + 1):
         raise FreerunError(
-            f"It has format version {description.get('version')!r}, and this freerun reads {VERSION}. Upgrade freerun."
+            f"It has format version {description.get('version')!r}, and this freerun reads up to {VERSION}. "
+            "Upgrade freerun."
         )
     return description
 

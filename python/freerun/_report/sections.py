@@ -10,7 +10,7 @@ import numpy as np
 from .. import plots
 from .._base.errors import FreerunError, FreerunWarning
 from .._display.html import bullets, element, folded, table
-from .._models.base import Model
+from .._models.base import Model, system_of
 from .._validation import Validation
 from ..plots._records import of_runs
 from .images import embedded
@@ -27,7 +27,8 @@ _MOST_INPUTS_DRAWN = 3
 
 def verdict(found: Verdict, ranking: Any, notes: Sequence[str]) -> str:
     parts = [element("h2", found.headline), element("p", found.evidence), bullets(found.reasons)]
-    parts += [element("p", ranking.verdict)] if ranking is not None else []
+    if ranking is not None:
+        parts.append(element("p", ranking.verdict))
     parts += [element("p", note) for note in notes]
     return f'<section id="verdict" class="{found.grade}">{"".join(parts)}</section>'
 
@@ -37,7 +38,8 @@ def errors(checks: dict[str, Validation]) -> str:
     rows: list[tuple[str, ...]] = []
     for role, validation in checks.items():
         header, *own = validation.rows()
-        rows = [*(rows or [("data", *header)]), *((role * (not place), *row) for place, row in enumerate(own))]
+        rows = rows or [("data", *header)]
+        rows += [("" if place else role, *row) for place, row in enumerate(own)]
     parts = [
         element(
             "p",
@@ -47,8 +49,8 @@ def errors(checks: dict[str, Validation]) -> str:
         table(rows),
     ]
     for role, validation in checks.items():
-        level = 0.95 if sum(len(run.record) for run in validation._runs) <= _LONGEST_WITH_BANDS else None
-        plot = partial(of_runs, validation.model, validation._runs, None, level)
+        level = 0.95 if sum(len(run.record) for run in validation.runs) <= _LONGEST_WITH_BANDS else None
+        plot = partial(of_runs, validation.model, validation.runs, None, level)
         parts += _drawn(plot, f"The free run on the {role} data, and the measurements less the free run.")
     return _section("Errors", parts)
 
@@ -75,11 +77,11 @@ def validation(role: str, checked: Validation) -> str:
 
 def records(checks: dict[str, Validation]) -> str:
     model = next(iter(checks.values())).model
-    ranges = model.report.ranges if model.report else {}
+    ranges = system_of(model).ranges
     rows = [(name, f"{low:.6g}", f"{high:.6g}") for name, (low, high) in ranges.items()]
-    parts = [table([("training range", "from", "to"), *rows])] * bool(rows)
+    parts = [table([("training range", "from", "to"), *rows])] if rows else []
     for role, checked in checks.items():
-        parts.append(embedded(plots.data([run.record for run in checked._runs]), f"The {role} data."))
+        parts.append(embedded(plots.data([run.record for run in checked.runs]), f"The {role} data."))
     return _section("Data", parts)
 
 
@@ -96,7 +98,7 @@ def _equations(model: Model) -> str:
 
 def _behaviour(model: Model) -> Iterator[str]:
     if 0 < len(model.inputs) <= _MOST_INPUTS_DRAWN:
-        curve = "The static curves" if hasattr(model, "blocks") else "Where the output settles under a constant input"
+        curve = "The static curves" if system_of(model).curves else "Where the output settles under a constant input"
         yield from _drawn(partial(plots.step_response, model), "Steps from the middle of the training range.")
         yield from _drawn(partial(plots.static_curve, model), f"{curve}, over the training range.")
         yield from _drawn(partial(plots.frequency_response, model), "The frequency response.")
@@ -104,7 +106,8 @@ def _behaviour(model: Model) -> Iterator[str]:
         *_drawn(partial(plots.trade_off, model), "The error of the best model of each size."),
         *_drawn(partial(plots.convergence, model), "The cost during the search."),
     ]
-    yield from [folded("How the search went", "".join(search))] * bool(search)
+    if search:
+        yield folded("How the search went", "".join(search))
 
 
 def _drawn(plot: Callable[[], "Figure"], caption: str) -> list[str]:

@@ -15,9 +15,11 @@ from .evidence import ranked_score, shares_samples
 _POOR, _ROUGH = 25.0, 4.0
 # Below this NMSE, what a test finds in the residual is too small to weigh against the model.
 _SLIGHT = 1.0
+# A held-out RMSE this many times the training one is beyond what chance gives on 50 samples.
 _OVERFIT = 2.0
 # Held-out data with less than this share of the training variance are nearly at rest.
 _QUIET = 0.05
+# With fewer, an RMSE has a standard error above a tenth of itself.
 _FEW_SAMPLES = 50
 
 
@@ -52,7 +54,8 @@ def verdict_on(train: Validation, test: Validation | None, ranking: Any) -> Verd
         cause = "The test data repeat training samples, so they are no test." if is_reused else "Nothing has tested it."
         reasons.insert(0, f"{cause} Hold part of the record out, or measure a second one.")
         return Verdict("unproven", "Not proven: judged only on its training data", evidence, reasons)
-    reasons += ["The test data repeat training samples, so they were not counted as a test."] * is_reused
+    if is_reused:
+        reasons.append("The test data repeat training samples, so they were not counted as a test.")
     if reasons:
         return Verdict("care", "Use this model with care", evidence, reasons)
     return Verdict("good", "This model can be trusted on data like these", evidence, [])
@@ -61,8 +64,8 @@ def verdict_on(train: Validation, test: Validation | None, ranking: Any) -> Verd
 def _faults(train: Validation, test: Validation | None, held_out: Score | None) -> tuple[bool, list[str]]:
     """Whether the free run is too poor to use, and what is wrong with it."""
     score = held_out or train.free_run
-    faults = [f"On the test data: {text}" for text in (test._failures() if test else [])]
-    faults += [f"On the training data: {text}" for text in train._failures()]
+    faults = [f"On the test data: {text}" for text in (test.failures() if test else [])]
+    faults += [f"On the training data: {text}" for text in train.failures()]
     is_bad = train.diverged or bool(test and test.diverged) or math.isinf(score.rmse)
     quiet = _quiet_outputs(train, held_out) if held_out else {}
     judged = {name: own.nmse for name, own in score.per_output.items() if own.nmse < math.inf} | quiet
@@ -72,13 +75,11 @@ def _faults(train: Validation, test: Validation | None, held_out: Score | None) 
         for name in quiet
     ]
     is_bad |= any(nmse > _POOR for nmse in judged.values())
-    faults += [
-        f"The free run misses {nmse:.3g} % of the variance of {name!r}"
-        + ", so it is only a rough guide" * (nmse <= _POOR)
-        + "."
-        for name, nmse in judged.items()
-        if nmse > _ROUGH and (nmse < 100 or name in quiet or not faults)
-    ]
+    is_explained = bool(faults)
+    for name, nmse in judged.items():
+        if nmse > _ROUGH and (nmse < 100 or name in quiet or not is_explained):
+            meaning = ", so it is only a rough guide" if nmse <= _POOR else ""
+            faults.append(f"The free run misses {nmse:.3g} % of the variance of {name!r}{meaning}.")
     if is_bad and train.one_step and (report := train.model.report) and report.criterion == "one_step":
         faults.append(
             f"It was fitted to predict, not to simulate. One step ahead in training, {_errors(train.one_step)}."
@@ -89,17 +90,17 @@ def _faults(train: Validation, test: Validation | None, held_out: Score | None) 
 def _errors(score: Score) -> str:
     if math.isinf(score.rmse):
         return "the model diverged"
-    return "; ".join(
-        f"{name!r} has an RMSE of {own.rmse:.4g}"
-        + f" and a fit of {own.fit:.4g}\N{NO-BREAK SPACE}%" * (own.nmse < math.inf)
-        for name, own in (score.per_output or {"the output": score}).items()
-    )
+    parts = []
+    for name, own in (score.per_output or {"the output": score}).items():
+        fit = f" and a fit of {own.fit:.4g}\N{NO-BREAK SPACE}%" if own.nmse < math.inf else ""
+        parts.append(f"{name!r} has an RMSE of {own.rmse:.4g}{fit}")
+    return "; ".join(parts)
 
 
 def _quiet_outputs(train: Validation, score: Score) -> dict[str, float]:
     """The NMSE of each against its variance in training. At rest, even a perfect model does no better than the mean."""
     found = {}
-    for name, column in zip(train.model.outputs, np.concatenate([run.measured for run in train._runs]).T, strict=True):
+    for name, column in zip(train.model.outputs, np.concatenate([run.measured for run in train.runs]).T, strict=True):
         own, seen = score.per_output.get(name), column[~np.isnan(column)]
         if own and own.rmse < math.inf and len(seen) and (spread := float(seen.std())):
             nmse = 100 * min(own.rmse / spread, 1e100) ** 2
@@ -110,7 +111,8 @@ def _quiet_outputs(train: Validation, score: Score) -> dict[str, float]:
 
 def _reservations(train: Validation, test: Validation | None, held_out: Score | None) -> list[str]:
     found, latest, report = [], test or train, train.model.report
-    for name, own in held_out.per_output.items() if held_out else ():
+    scores = held_out.per_output if held_out else {}
+    for name, own in scores.items():
         fitted = train.free_run.per_output.get(name)
         if fitted and 0 < _OVERFIT * fitted.rmse < own.rmse < math.inf and own.nmse > _SLIGHT:
             found.append(

@@ -5,7 +5,7 @@ A `Control` accompanies one call of `fit` or `minimize`, and holds its budget, p
 search's independent runs, here or through an executor.
 """
 
-from .control import Control, Halted, Options
+from .control import Control, Halted, Options, check_optimizer
 from .evolution import Objective, evolve
 from .executors import Portable, each_run
 from .minimize import minimize
@@ -19,6 +19,7 @@ __all__ = [
     "Options",
     "Portable",
     "Result",
+    "check_optimizer",
     "each_run",
     "evolve",
     "minimize",

@@ -55,6 +55,11 @@ def until(deadline: float) -> Iterator[None]:
         _DEADLINE.set(outer)
 
 
+def check_optimizer(method: object) -> None:
+    if not (method is None or hasattr(type(method), "_kind")):
+        raise FreerunError(f"method must be an optimiser such as fr.optimizers.JADE(), not {method!r}.")
+
+
 def check_executor(executor: object) -> None:
     if executor is not None and (isinstance(executor, type) or not callable(getattr(executor, "submit", None))):
         raise FreerunError(
@@ -76,8 +81,7 @@ class Options:
     executor: "Executor | None" = None
 
     def __post_init__(self) -> None:
-        if not (self.method is None or hasattr(type(self.method), "_kind")):
-            raise FreerunError(f"method must be an optimiser such as fr.optimizers.JADE(), not {self.method!r}.")
+        check_optimizer(self.method)
         whole_number(self.runs, "runs", 1, _MOST_RUNS)
         if self.seed is not None:
             whole_number(self.seed, "seed", 0, 2**64 - 1)

@@ -2,7 +2,7 @@
 
 from .calling import call_traced
 from .listing import Listing, Node
-from .value import Traced
+from .value import Traced, replayed
 from .variables import Variables
 
-__all__ = ["Listing", "Node", "Traced", "Variables", "call_traced"]
+__all__ = ["Listing", "Node", "Traced", "Variables", "call_traced", "replayed"]

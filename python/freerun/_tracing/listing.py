@@ -15,7 +15,9 @@ _MOST_FUNCTIONS = 20_000
 
 
 class Listing:
-    def __init__(self) -> None:
+    def __init__(self, is_limited: bool = True) -> None:
+        """The limit on its size is for a user's own function."""
+        self._is_limited = is_limited
         self.nodes: list[Node] = []
         self._places: dict[Node, int] = {}
         self._functions = 0
@@ -25,8 +27,9 @@ class Listing:
         place = self._places.setdefault(node, len(self.nodes))
         if place == len(self.nodes):
             self.nodes.append(node)
-            self._functions += _is_function(node, self.nodes)
-            _check_counts(len(self.nodes), self._functions)
+            if self._is_limited:
+                self._functions += _is_function(node, self.nodes)
+                _check_counts(len(self.nodes), self._functions)
         return place
 
 

@@ -1,7 +1,7 @@
 """The stand-in value, which records what is done to it."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.errors import FreerunError
 from .functions import ARRAY_FUNCTIONS, UFUNCS
-from .listing import Listing
+from .listing import Listing, Node
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -124,3 +124,16 @@ class Traced:
 
     def __repr__(self) -> str:
         return "<traced value>"
+
+
+def replayed(nodes: Sequence[Node], listing: Listing, leaf: Callable[[int, Node], Any]) -> list[Traced]:
+    """Each node as a member of `listing`. `leaf` gives a value for any that is neither a number nor an operation."""
+    values: list[Traced] = []
+    for place, (kind, detail) in enumerate(nodes):
+        if kind == "number":
+            values.append(Traced.of(detail, listing))
+        elif kind in ("param", "state", "input", "time", "lag", "y", "u"):
+            values.append(Traced.of(leaf(place, (kind, detail)), listing))
+        else:
+            values.append(values[detail[0]].apply(kind, *(values[other] for other in detail[1:])))
+    return values

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._base.arrays import Array
-from .._models.base import Model
+from .._models.base import Model, system_of
 from .correlation import CorrelationTest
 from .runs import Run
 
 # A second record from the same source passes the first one's extremes by a little.
 _MARGIN = 0.1
+# A share of the squared residual that one of 20 or more Gaussian samples seldom has.
 _DOMINANT = 0.4
 
 _MEANINGS = {
@@ -30,13 +31,16 @@ _FEEDBACK = (
 
 
 def divergences(runs: Sequence[Run]) -> list[str]:
-    return [
-        f"The free run diverged at sample {run.diverged_at} (t = {run.record.t[run.diverged_at]:.6g})"
-        + f" of record {place}" * (len(runs) > 1)
-        + ", so its error is infinite."
-        for place, run in enumerate(runs)
-        if run.diverged_at is not None
-    ]
+    found = []
+    for place, run in enumerate(runs):
+        if (sample := run.diverged_at) is not None:
+            where = f"sample {sample} (t = {run.record.t[sample]:.6g}){_of_record(place, len(runs))}"
+            found.append(f"The free run diverged at {where}, so its error is infinite.")
+    return found
+
+
+def _of_record(place: int, count: int) -> str:
+    return f" of record {place}" if count > 1 else ""
 
 
 def excursions(model: Model, columns: Sequence[Array]) -> dict[str, str]:
@@ -44,7 +48,7 @@ def excursions(model: Model, columns: Sequence[Array]) -> dict[str, str]:
 
     `columns` has the model's inputs, and then its outputs if they were measured.
     """
-    ranges, found = model.report.ranges if model.report else {}, {}
+    ranges, found = system_of(model).ranges, {}
     for name, column in zip(model.inputs + model.outputs, columns, strict=False):
         if name in ranges and len(seen := column[~np.isnan(column)]):
             low, high = ranges[name]
@@ -63,11 +67,13 @@ def dominance(name: str, residuals: Sequence[Array]) -> list[str]:
     sizes = [np.nan_to_num(np.abs(own)) for own in residuals]
     place = max(range(len(sizes)), key=lambda place: sizes[place].max())
     share = 1 / sum(float(np.sum((own / sizes[place].max()) ** 2)) for own in sizes)
-    where = f"Sample {sizes[place].argmax()}" + f" of record {place}" * (len(sizes) > 1)
+    if not share > _DOMINANT:
+        return []
+    where = f"Sample {sizes[place].argmax()}{_of_record(place, len(sizes))}"
     return [
         f"{where} holds {100 * share:.0f} % of the squared residual of {name!r}, which blunts the tests. Check the "
         "measurement, or the initial state if it is an early one."
-    ] * (share > _DOMINANT)
+    ]
 
 
 def is_feedback(test: CorrelationTest) -> bool:

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._engine.start import DEFAULT_WARMUP
 from .._estimation.score import Score
 from .._models.base import Model
-from .runs import Run, pooled
+from .runs import Run, pooled, predicted
 
 _HORIZONS = (1, 2, 4, 8, 16, 32, 64)
 # A prediction costs about a free run for each step ahead, so long records are judged on this many samples.
 _MOST_SAMPLES, _SHORTEST_PART = 4000, 400
-_SETTLING = 50
 
 
 def unsettled(run: Run, start: int = 0) -> int:
     """How many predictions to leave out if they begin at `start`. Unlike a periodic free run, they begin cold."""
-    cold = min(_SETTLING, len(run.record) // 4) if start or run.record.periodic else 0
+    cold = min(DEFAULT_WARMUP, len(run.record) // 4) if start or run.record.periodic else 0
     return max(run.warmup - start, cold)
 
 
@@ -31,8 +31,8 @@ def errors_by_horizon(model: Model, runs: Sequence[Run]) -> dict[float, Score]:
     found: dict[float, Score] = {}
     for horizon in _HORIZONS:
         if horizon <= max(max(map(len, measured)) // 4, 1):
-            predicted = [model._predictions(run.record[rows], horizon) for run, rows in parts]
-            found[horizon] = pooled(predicted, measured, skips, model.outputs)
+            outputs = [predicted(model, run.record[rows], horizon) for run, rows in parts]
+            found[horizon] = pooled(outputs, measured, skips, model.outputs)
     return found | {math.inf: pooled([run.simulated[rows] for run, rows in parts], measured, skips, model.outputs)}
 
 

@@ -33,7 +33,8 @@ class Validation:
     """Which residual of each output was tested: "one_step", or "free_run" where that is the smaller."""
     out_of_range: dict[str, str]
     """A sentence for each channel that leaves the range of the training data."""
-    _runs: list[Run]
+    runs: list[Run]
+    """Each record's free run, beside its measurements."""
     _remarks: list[str]
 
     @property
@@ -47,9 +48,9 @@ class Validation:
     @property
     def notices(self) -> list[str]:
         """Everything that was found, the gravest first."""
-        passed = [f"The residuals pass all {len(self.tests)} correlation tests."] * bool(self.tests)
+        passed = [f"The residuals pass all {len(self.tests)} correlation tests."] if self.tests else []
         return [
-            *self._failures(),
+            *self.failures(),
             *self.out_of_range.values(),
             *self._flattery(),
             *([*map(findings.meaning, self.failed_tests)] or passed),
@@ -60,9 +61,9 @@ class Validation:
         """The errors as a table, header first."""
         rows: list[tuple[str, ...]] = [("output", "run", "RMSE", "NMSE", "fit")]
         for name, score in self.free_run.per_output.items():
-            rows.append((name, "free run", *score._cells()))
+            rows.append((name, "free run", *score.cells()))
             if self.one_step and name in self.one_step.per_output:
-                rows.append(("", "one step", *self.one_step[name]._cells()))
+                rows.append(("", "one step", *self.one_step[name].cells()))
         return rows
 
     def __str__(self) -> str:
@@ -76,13 +77,13 @@ class Validation:
         return html.panel(self._title(), html.table(self.rows()), html.bullets(self.notices))
 
     def _title(self) -> str:
-        records = f" in {len(self._runs)} records" * (len(self._runs) > 1)
+        records = f" in {len(self.runs)} records" if len(self.runs) > 1 else ""
         return f"Validation of {type(self.model).__name__} on {self.free_run.samples:,} samples{records}"
 
-    def _failures(self) -> list[str]:
+    def failures(self) -> list[str]:
         """Why the free run is of no use, if it is not."""
         if self.diverged:
-            return findings.divergences(self._runs) or ["The free run grew too large to score."]
+            return findings.divergences(self.runs) or ["The free run grew too large to score."]
         return [
             f"The free run of {name!r} is no better than the mean of the measurements."
             if score.nmse < math.inf

@@ -8,9 +8,10 @@ import numpy as np
 from .._base.arrays import Array
 from .._base.errors import FreerunError
 from .._data import Data, Records, as_records
-from .._data.experiment import Experiment
+from .._engine.kalman import predictions
+from .._engine.run import free_run
 from .._estimation.score import Score, score_of
-from .._models.base import Model
+from .._models.base import Model, system_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,22 +25,22 @@ class Run:
     diverged_at: int | None
 
 
-def checked_model(model: object) -> Model:
-    if not isinstance(model, Model):
-        raise FreerunError(f"Expected a model, such as the one that fit returns, not this {type(model).__name__}.")
-    return model
-
-
 def runs_of(model: Model, data: Records, warmup: int | None) -> list[Run]:
-    runs, ports = [], (checked_model(model)._input_ports, model._output_ports)
+    runs, system = [], system_of(model)
     for record in as_records(data):
-        experiment = Experiment.of(record, *ports)
+        experiment = system.experiment(record)
         if experiment.measured is None:
             raise FreerunError("There is no measured output to compare the model with. Give the Data a y.")
-        outputs, diverged_at, used = model._free_run(record, warmup, None)
+        run = free_run(system, experiment, warmup)
         inputs = np.array(experiment.inputs).reshape(-1, len(record)).T
-        runs.append(Run(record, inputs, experiment.measured, outputs, used, diverged_at))
+        runs.append(Run(record, inputs, experiment.measured, run.outputs, run.warmup, run.diverged_at))
     return runs
+
+
+def predicted(model: Model, record: Data, horizon: int) -> Array:
+    """As `predict`, with a column for each output and no warning of a divergence."""
+    system = system_of(model)
+    return predictions(system, system.experiment(record), horizon)
 
 
 def pooled(outputs: Sequence[Array], measured: Sequence[Array], skips: Sequence[int], names: Sequence[str]) -> Score:

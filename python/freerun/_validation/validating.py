@@ -14,7 +14,7 @@ from . import findings
 from .correlation import FEWEST_SAMPLES, CorrelationTest, correlation_tests
 from .horizon import errors_by_horizon, unsettled
 from .result import Validation
-from .runs import Run, pooled, runs_of
+from .runs import Run, pooled, predicted, runs_of
 
 # In percent. A smaller residual is the rounding of the arithmetic or the integrator, which is never white.
 _EXACT_NMSE = 1e-7
@@ -58,9 +58,10 @@ def _validation(model: Model, runs: list[Run]) -> Validation:
     ]
     candidates = {"free_run": (free_run, _residuals(runs, [run.simulated for run in runs], is_predicted=False))}
     try:
-        predicted = [model._predictions(run.record, 1) for run in runs]
-        one_step, horizons = pooled(predicted, measured, [*map(unsettled, runs)], names), errors_by_horizon(model, runs)
-        candidates = {"one_step": (one_step, _residuals(runs, predicted, is_predicted=True))} | candidates
+        ahead = [predicted(model, run.record, 1) for run in runs]
+        one_step = pooled(ahead, measured, [*map(unsettled, runs)], names)
+        horizons = errors_by_horizon(model, runs)
+        candidates = {"one_step": (one_step, _residuals(runs, ahead, is_predicted=True))} | candidates
     except FreerunError as error:
         one_step, horizons = None, {}
         remarks.append(f"There are no predictions. {error}")
@@ -104,7 +105,7 @@ def _tests(
                 ours[:, column] = theirs[:, column]
             remarks += findings.dominance(name, [own[:, column] for own in residuals])
     tests = correlation_tests(residuals, [run.inputs for run in runs], model.outputs, model.inputs)
-    for name in model.inputs if tests else ():
-        if not any(test.input == name and test.name == "u^2, e" for test in tests):
+    for name in model.inputs:
+        if tests and not any(test.input == name and test.name == "u^2, e" for test in tests):
             remarks.append(f"{name!r} has at most two levels here, so no test can show a nonlinear effect of it.")
     return tests, kinds, remarks

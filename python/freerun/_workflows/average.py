@@ -16,7 +16,10 @@ from .._engine.bands import deviations
 from .._models.base import banded, by_name
 from .._models.whitebox.posterior import Posterior
 
-_NEGLIGIBLE, _BISECTIONS = 1e-4, 25
+# A model less probable than this cannot move a 99.9 % band.
+_NEGLIGIBLE = 1e-4
+# They place a quantile to 3e-8 of the gap between the models' own.
+_BISECTIONS = 25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +44,7 @@ class ModelAverage:
         weights, reach = np.array([*shares.values()]) / sum(shares.values()), deviations(level)
 
         def runs(record: Data) -> list[Array]:
-            means, spreads = np.stack([self.posteriors[name]._mean_and_spread(record, warmup) for name in shares], 1)
+            means, spreads = np.stack([self.posteriors[name].mean_and_spread(record, warmup) for name in shares], 1)
             lower, upper = (_quantile(weights, means, spreads, side * reach) for side in (-1, 1))
             return [lower, np.tensordot(weights, means, 1), upper]
 
@@ -83,7 +86,7 @@ def average(
         if not isinstance(model, Posterior) and not (hasattr(model, "posterior") and data is not None):
             raise FreerunError(f"{name!r} must be a posterior, or an ODE or Discrete model with data to weigh it on.")
         posteriors[name] = model if isinstance(model, Posterior) else model.posterior(data, **options)
-    if len({each._records for each in posteriors.values()}) > 1:
+    if len({each.fingerprint for each in posteriors.values()}) > 1:
         raise FreerunError("Evidence compares only on the same records, with the outputs in the same order.")
     if priors is not None and set(priors) != set(posteriors):
         raise FreerunError(f"priors must have a number for each of {list(posteriors)}, not for {list(priors)}.")
@@ -102,7 +105,7 @@ def _quantile(weights: Array, means: Array, spreads: Array, reach: float) -> Arr
     from scipy.special import ndtr
 
     low, high = (means + reach * spreads).min(axis=0), (means + reach * spreads).max(axis=0)
-    for _ in range(_BISECTIONS * (len(weights) > 1)):
+    for _ in range(_BISECTIONS if len(weights) > 1 else 0):
         middle = (low + high) / 2
         is_low = np.tensordot(weights, ndtr((middle - means) / spreads), 1) < ndtr(reach)
         low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)

@@ -1,18 +1,20 @@
 """Free runs through blocks of the records, each by a fit to the rest."""
 
-import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Array
+from .._base.arrays import Array, Mask
 from .._base.errors import FreerunError, muted, whole_number
-from .._data import Data, Ports, Records, measured_records
-from .._models.base import Model, by_name
-from .._models.greybox import GreyBox
-from .._models.lagged import Framed
+from .._data import Data, Ports, Records, measured_records, signals_of, without_outputs
+from .._data.experiment import Experiment
+from .._engine.run import free_run
+from .._estimation.holdout import held_out_blocks
+from .._estimation.outliers import find_outliers
+from .._estimation.robust import check_loss
+from .._models.base import Model, by_name, for_refit, system_of
 from .._search import Control
 from .._search.executors import results
 from .ranking import Contender, Entry, Ranking, ranked
@@ -20,6 +22,7 @@ from .ranking import Contender, Entry, Ranking, ranked
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+# Twice a run's usual warm-up, for the black boxes' longest lags.
 _LONGEST_WARMUP = 100
 
 
@@ -32,12 +35,13 @@ class Fold:
     @classmethod
     def of(cls, records: Sequence[Data], fold: int, folds: int) -> "Fold":
         """The records are taken end to end, less their warm-ups."""
-        sizes = np.array([len(record) - _warmup(record) for record in records])
-        if sizes.sum() < folds:
-            raise FreerunError(f"{sizes.sum()} samples are too few to hold out {folds} blocks.")
-        first, end = (sizes.sum() * n // folds - (np.cumsum(sizes) - sizes) for n in (fold, fold + 1))
-        ends = zip(records, first.clip(0, sizes).tolist(), end.clip(0, sizes).tolist(), strict=True)
-        return cls(records, [range(_warmup(record) + a, _warmup(record) + b) for record, a, b in ends])
+        lengths, names = [len(record) for record in records], records[0].outputs
+        counts = np.concatenate([_counted_rows(record, names) for record in records])
+        if counts.sum() < folds:
+            raise FreerunError(f"{counts.sum()} samples are too few to hold out {folds} blocks.")
+        is_held = counts & (held_out_blocks(counts, folds) == fold)
+        rows = map(np.flatnonzero, np.split(is_held, np.cumsum(lengths)[:-1]))
+        return cls(records, [range(own[0], own[-1] + 1) if len(own) else range(0) for own in rows])
 
     @property
     def pairs(self) -> list[tuple[Data, range]]:
@@ -49,7 +53,7 @@ class Fold:
 
     def masked(self) -> list[Data]:
         """With the blocks' outputs missing. Cutting them out would give a fit more starts to hide errors in."""
-        return [_without(record, rows) for record, rows in self.pairs]
+        return [without_outputs(record, rows) for record, rows in self.pairs]
 
 
 class Recipe(NamedTuple):
@@ -57,11 +61,8 @@ class Recipe(NamedTuple):
     options: Mapping[str, Any] = {}
 
     def fitted(self, records: Sequence[Data], seed: int, threads: int | None) -> Any:
-        model, settings = copy.copy(self.model), {"seed": seed, "threads": threads, "progress": False}
-        # A grey box keeps a fitted white box, which may have seen the held-out samples.
-        if isinstance(model, GreyBox) and model.white.report:
-            model._white = model.white.fit(records, **settings)
-        return model.fit(records, **settings, **self.options)
+        settings: dict[str, Any] = {"seed": seed, "threads": threads, "progress": False}
+        return for_refit(self.model).fit(records, **settings, **self.options)
 
 
 class Attempt(NamedTuple):
@@ -79,6 +80,7 @@ def cross_validate(
     executor: "Executor | None" = None,
     threads: int | None = None,
     progress: bool | None = None,
+    **options: Any,
 ) -> Ranking:
     """Ranks models that are not yet fitted. Each block of `data` is simulated by a fit to the other blocks.
 
@@ -92,23 +94,35 @@ def cross_validate(
         executor: A `concurrent.futures.Executor` to hand each fit to.
         threads: For each fit. Left out, every core, or one under an executor.
         progress: Whether to show a bar. Left out, one appears on a terminal when the work is long.
+        options: For every fit, such as `loss` or `time_limit`. Outliers count in no fit and no score, unless
+            `loss="squares"`.
     """
-    named, records, folds = (
-        by_name([models] if isinstance(models, Model) else models),
-        measured_records(data),
-        whole_number(folds, "folds", 2, 1000),
-    )
+    named = by_name([models] if isinstance(models, Model) else models)
+    records, folds = measured_records(data), whole_number(folds, "folds", 2, 1000)
     for name, model in named.items():
         if not isinstance(model, Model):
             raise FreerunError(f"{name!r} must be a model, not {model!r}.")
+    records, options["loss"] = screened(records, options.get("loss"))
     with Control.plain(seed, progress) as control:
         return held_out_ranking(
-            {name: Recipe(model) for name, model in named.items()},
+            {name: Recipe(model, options) for name, model in named.items()},
             [Fold.of(records, fold, folds) for fold in range(folds)],
             control,
             executor,
             threads,
         )
+
+
+def screened(records: list[Data], loss: Any) -> tuple[list[Data], str]:
+    """Without their outliers, so that all models and folds count the same samples; and the loss to fit those by."""
+    check_loss(loss)
+    if loss == "squares":
+        return records, loss
+    ports = Ports("input", records[0].inputs), Ports("output", records[0].outputs)
+    masks, found = find_outliers([Experiment.of(record, *ports) for record in records]), []
+    for record, mask in zip(records, masks, strict=True):
+        found.append(without_outputs(record, mask[:, np.argsort(_columns(record, ports[1]))]) if mask.any() else record)
+    return found, loss or "squares"
 
 
 def held_out_ranking(
@@ -142,18 +156,22 @@ def held_out_ranking(
 
 
 def _attempt(recipe: Recipe, fold: Fold, seed: int, threads: int | None) -> Attempt:
-    # A white box's initial states may belong to the start of its record, so it runs from there.
-    finds_start, runs = isinstance(recipe.model, Framed), []
     try:
         with muted():
-            fitted = recipe.fitted(fold.masked(), seed, threads)
-            for record, rows in (pair for pair in fold.pairs if pair[1]):
-                first = rows.start - _warmup(record) if finds_start else 0
-                run = fitted._free_run(
-                    record[first : rows.stop] if finds_start else record, _warmup(record), None
-                ).outputs
-                runs.append(run[rows.start - first : rows.stop - first])
-        order = np.argsort(fitted._output_ports.columns(fold.records[0]._outputs))
+            masked, runs = fold.masked(), []
+            fitted = recipe.fitted(masked, seed, threads)
+            system = system_of(fitted)
+            for record, rows in zip(masked, fold.blocks, strict=True):
+                if not rows:
+                    continue
+                # Physical states may have values that belong to the start of the record, so those run from there.
+                if (system.upstream or system).is_physical:
+                    runs.append(free_run(system, system.experiment(record)).outputs[rows])
+                else:
+                    warmup = _warmup(record)
+                    experiment = system.experiment(record[rows.start - warmup : rows.stop])
+                    runs.append(free_run(system, experiment, warmup).outputs[warmup:])
+        order = np.argsort(_columns(fold.records[0], system.outputs))
         if len(order) < len(fold.records[0].outputs):
             raise FreerunError(f"It gives {list(fitted.outputs)}, and the records have more outputs. Leave those out.")
         return Attempt(fitted, np.concatenate(runs)[:, order])
@@ -165,14 +183,15 @@ def _warmup(record: Data) -> int:
     return min(_LONGEST_WARMUP, len(record) // 12)
 
 
-def _without(record: Data, rows: range) -> Data:
-    assert record._outputs
-    masked, values = copy.copy(record), record._outputs.values.copy()
-    values[rows] = np.nan
-    masked._outputs = replace(record._outputs, values=values)
-    return masked
+def _counted_rows(record: Data, names: tuple[str, ...]) -> Mask:
+    return np.isfinite(_outputs(record, names)).any(axis=1) & (np.arange(len(record)) >= _warmup(record))
+
+
+def _columns(record: Data, ports: Ports) -> list[int]:
+    outputs = signals_of(record)[1]
+    assert outputs
+    return ports.columns(outputs)
 
 
 def _outputs(record: Data, names: tuple[str, ...]) -> Array:
-    assert record._outputs
-    return record._outputs.values[:, Ports("output", names).columns(record._outputs)]
+    return np.reshape(np.asarray(record.y), (len(record), -1))[:, _columns(record, Ports("output", names))]

@@ -9,19 +9,15 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import FreerunError, unknown_name
-from .._data import Records, as_records
-from .._data.experiment import Experiment
+from .._data import Records, as_records, signals_of
 from .._display import html
 from .._display.text import aligned
+from .._engine.run import free_run
+from .._engine.start import as_new
 from .._estimation.score import Score, score_of
-from .._models.base import Model, by_name
-from .._models.blocks import Polynomial
-from .._models.blocks.model import BlockModel
-from .._models.gp import GPNARX
-from .._models.greybox import GreyBox
-from .._models.lagged import Framed
-from .._models.narx import NARX, Linear
+from .._models.base import Model, by_name, system_of
 
+# Enough to judge the noise of a gap to about a fifth.
 _STRETCHES = 16
 # As shares of the least squared error: a gap that never counts, and one that always does, however it is spread.
 _NEVER, _ALWAYS = 0.02, 0.25
@@ -99,28 +95,34 @@ def compare(models: Mapping[str, Any] | Sequence[Any], data: Records, *, warmup:
     for name, model in named.items():
         if not isinstance(model, Model):
             raise FreerunError(f"{name!r} must be a fitted model, not {model!r}.")
+    systems, first = {name: system_of(model) for name, model in named.items()}, next(iter(named))
     runs, measured = {name: list[Array]() for name in named}, []
     for record in records:
-        if record._outputs is None:
+        if (outputs := signals_of(record)[1]) is None:
             raise FreerunError("There is no measured output to compare on. Give the Data a y.")
-        columns = {name: model._output_ports.columns(record._outputs) for name, model in named.items()}
+        columns = {name: system.outputs.columns(outputs) for name, system in systems.items()}
         if len({frozenset(own) for own in columns.values()}) > 1:
             raise FreerunError(
                 f"The models give different outputs: { {n: list(m.outputs) for n, m in named.items()} }."
             )
-        first, own = next(iter(named)), {name: model._free_run(record, warmup, None) for name, model in named.items()}
+        # A model that was fitted to this record would otherwise have a start that the others lack.
+        experiments = {name: as_new(system.experiment(record)) for name, system in systems.items()}
+        own = {name: free_run(system, experiments[name], warmup) for name, system in systems.items()}
         window = max(run.warmup for run in own.values())
-        for name, model in named.items():
-            run = own[name] if own[name].warmup == window else model._free_run(record, window, None)
+        for name, system in systems.items():
+            run = own[name] if own[name].warmup == window else free_run(system, experiments[name], window)
             runs[name].append(run.outputs[window:, [columns[name].index(column) for column in columns[first]]])
-        measured.append(Experiment.of(record, named[first]._input_ports, named[first]._output_ports).measured[window:])  # type: ignore[index]
+        measured.append(outputs.values[window:, columns[first]])
     contenders = [Contender(name, model, np.concatenate(runs[name])) for name, model in named.items()]
     return ranked(contenders, np.concatenate(measured))
 
 
 def ranked(contenders: Sequence[Contender], measured: Array) -> Ranking:
     outputs = contenders[0].model.outputs
-    entries = [Entry(name, model, score_of(run, measured, outputs), size_of(model)) for name, model, run in contenders]
+    entries = [
+        Entry(name, model, score_of(run, measured, outputs), system_of(model).parameter_count)
+        for name, model, run in contenders
+    ]
     entries = [
         entry if np.isfinite(own.run).all() else entry._replace(note="Its free run diverged.")
         for entry, own in zip(entries, contenders, strict=True)
@@ -129,14 +131,8 @@ def ranked(contenders: Sequence[Contender], measured: Array) -> Ranking:
     entries.sort(key=lambda entry: (_nmse(entry), entry.size))
     least = entries[0]
     close = [entry for entry in entries if entry is least or _is_within_noise(errors[entry.name], errors[least.name])]
-    best = min(
-        close,
-        key=lambda entry: (
-            isinstance(entry.model, Framed) and not _is_linear(entry.model),
-            entry.size,
-            not isinstance(entry.model, Linear),
-        ),
-    )
+    places = {own.name: place for place, own in enumerate(contenders)}
+    best = min(close, key=lambda entry: (_is_opaque(entry.model), entry.size, places[entry.name]))
     others = [entry for entry in entries if entry is not best]
     if best is not least:
         best = best._replace(note=f"Simpler than {least.name}, and within noise of it.")
@@ -144,21 +140,14 @@ def ranked(contenders: Sequence[Contender], measured: Array) -> Ranking:
     return replace(ranking, verdict=_verdict(ranking))
 
 
-def size_of(model: Any) -> int:
-    if isinstance(model, GreyBox):
-        return size_of(model.white) + sum(size_of(each.black) for each in model._corrections)
-    if isinstance(model, GPNARX):
-        return sum(len(own.weights) for member in model._fits for own in member.posteriors)
-    return len(getattr(model, "free", model.params))
+def _is_opaque(model: Model) -> bool:
+    """Physics and linear models are simpler than any other, whatever their sizes."""
+    return not (system_of(model).is_physical or system_of(model).is_affine)
 
 
-def _is_linear(model: Any) -> bool:
-    """Any family may turn out to be."""
-    if isinstance(model, BlockModel):
-        return all(curve.shape == Polynomial(1) for curve in model._fitted.chain.curves.values())
-    return isinstance(model, Linear | NARX) and all(
-        len(t.factors) <= 1 and t.own is None for t in model._equation.coefficients
-    )
+def _is_linear(model: Model | None) -> bool:
+    """Whether it is a linear black box. Any family may turn out to be."""
+    return model is not None and system_of(model).is_affine and not system_of(model).is_physical
 
 
 def _nmse(entry: Entry) -> float:
@@ -192,8 +181,8 @@ def _verdict(ranking: Ranking) -> str:
     if not error < 100:
         return f"Nothing beats the mean: the best, {best.name}, has an NMSE of {error:.3g} %. Do not rely on it."
     rivals = [entry for entry in ranking if _is_linear(entry.model)]
-    weak = " That leaves much of the output unexplained." * (error > 25)
-    if _is_linear(best.model) and len(ranking) > 1 and not all(isinstance(entry.model, Linear) for entry in ranking):
+    weak = " That leaves much of the output unexplained." if error > 25 else ""
+    if _is_linear(best.model) and len({type(entry.model) for entry in ranking}) > 1:
         return f"Nothing clearly beats the linear model, with an NMSE of {error:.3g} %.{weak}"
     against = f", against {_nmse(rivals[0]):.3g} % for the linear model" if rivals and rivals[0] is not best else ""
     return f"{best.name} simulates best, with an NMSE of {error:.3g} %{against}.{weak}"

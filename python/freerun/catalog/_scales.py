@@ -10,7 +10,7 @@ import numpy as np
 from .._base.arrays import Array
 from .._base.errors import FreerunError, FreerunWarning, Interrupted, warn
 from .._base.param import Param, Value
-from .._data import Data, Ports
+from .._data import Data, Ports, clock_of, signals_of
 from .._models.whitebox import ODE
 
 MOTIONS = ("displacement", "velocity", "acceleration")
@@ -114,18 +114,19 @@ def scales_of(records: list[Data], observed: tuple[str, ...], given: Mapping[str
 
 def _signals(records: list[Data], observed: tuple[str, ...]) -> tuple[list[Array], list[Array]]:
     """Each record's force, and the first of its observed motions."""
-    inputs = Ports("input", ("force",)).remembering(record._inputs for record in records)
-    outputs = Ports("output", observed).remembering(record._outputs for record in records)
+    inputs = Ports("input", ("force",)).remembering(signals_of(record)[0] for record in records)
+    outputs = Ports("output", observed).remembering(signals_of(record)[1] for record in records)
     forces, responses = [], []
     for record in records:
-        if record._inputs is None:
+        given, measured = signals_of(record)
+        if given is None:
             raise FreerunError("An oscillator needs its force as the Data's u. For a free decay, give zeros.")
-        if record._outputs is None:
+        if measured is None:
             raise FreerunError("Ranges are found from the measured response. Give the Data a y.")
-        if not record._clock.is_stated:
+        if not clock_of(record).is_stated:
             raise FreerunError("A differential equation needs the sample times. Give the Data dt= or t=.")
-        forces.append(record._inputs.values[:, inputs.columns(record._inputs)[0]])
-        responses.append(record._outputs.values[:, outputs.columns(record._outputs)[0]])
+        forces.append(given.values[:, inputs.columns(given)[0]])
+        responses.append(measured.values[:, outputs.columns(measured)[0]])
     if not any(len(np.unique(response[~np.isnan(response)])) > 1 for response in responses):
         raise FreerunError(
             f"The measured {observed[0]} never changes, so it gives no ranges. Bring a record of motion."

@@ -7,18 +7,12 @@ from collections.abc import Mapping, Sequence
 from .. import _core
 from .._base.errors import FreerunError
 from .._data import Ports, Records
-from .._models.base import Model
-from .._models.blocks.model import BlockModel
-from .._models.gp import GPNARX
-from .._models.greybox import GreyBox
-from .._models.narx.model import PolynomialModel
-from .._models.whitebox.model import WhiteBox
-from ._c_grey import grey_box
-from ._c_lagged import lagged
-from ._c_states import blocks, state_space
+from .._engine.system import System
+from .._models.base import Model, system_of
+from ._c_graph import graph_part
 from ._c_stepping import Request
 from ._c_text import Part, Scope, number, quoted
-from ._checks import as_model, is_continuous, sample_time
+from ._checks import sample_time
 
 _FILE = """
 /* $family model, exported by freerun $version. It is C99, needs only math.h, and allocates nothing.
@@ -63,6 +57,41 @@ int @step(@state *s, const double *u, double *y);
 
 $code#endif
 """
+_CASCADE_STATE = """
+typedef struct {
+    @upstream_state upstream;
+    @downstream_state downstream;
+    double u[$depth][$inputs_size]; /* The inputs, kept until the upstream part has reached their sample. */
+    int is_left_out[$parts_size]; /* Set for a part that diverged. The run goes on without it. */
+} @state;
+"""
+_CASCADE = """
+${link}void @init(@state *s)
+{
+    unsigned char *byte = (unsigned char *)s;
+    while (byte < (unsigned char *)(s + 1)) *byte++ = 0;
+    @upstream_init(&s->upstream);
+    @downstream_init(&s->downstream);
+}
+
+${link}int @step(@state *s, const double *u, double *y)
+{
+    /* The inputs, and then what the upstream part gives. */
+    double known[$known], found[$outputs + $parts] = {0.0};
+    const int status = @upstream_step(&s->upstream, u, known + $inputs);
+    int i, lag, own_status;
+    for (i = 0; i < $inputs; i++) {
+        for (lag = $depth - 1; lag > 0; lag--) s->u[lag][i] = s->u[lag - 1][i];
+        s->u[0][i] = u[i];
+        known[i] = s->u[$depth - 1][i];
+    }
+    if (status == ^WAITING) return status;
+    own_status = @downstream_step(&s->downstream, known, found);
+    for (i = 0; i < $outputs; i++) y[i] = found[i];
+    for (i = 0; i < $parts; i++) s->is_left_out[i] = found[$outputs + i] != 0.0;
+    return status == ^OK ? own_status : status;
+}
+"""
 
 
 def to_c(
@@ -95,24 +124,24 @@ def to_c(
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise FreerunError(f"name must be a C name: a letter, then letters, digits or underscores. It is {name!r}.")
-    family, whole, model = type(model).__name__, model, as_model(model)
-    if (hold, substeps) != (None, None) and not is_continuous(model._white if isinstance(model, GreyBox) else model):
+    family, system = type(model).__name__, system_of(model)
+    if (hold, substeps) != (None, None) and (system.upstream or system).graph.is_discrete:
         raise FreerunError(f"hold and substeps are for differential equations, and this {family} has none.")
-    scope, dt = Scope(name), sample_time(model, whole._dt if dt is None else dt)
-    part = _part(scope, model, Request(dt, hold, substeps, data))
+    scope, dt = Scope(name), sample_time(system, dt)
+    part = _part(scope, system, Request(dt, hold, substeps, data))
     timing = f"The sample time is {dt:g}." if dt else f"It has no sample time, so {name.upper()}_DT counts samples."
-    latency = (
-        f"Latency in samples: {part.latency}. The hold looks ahead, so the call that takes u at sample k gives y at "
-        f"sample k - {part.latency}."
-        if part.latency
-        else "Latency in samples: 0. Each call gives y at the sample whose u it takes."
-    )
+    latency = "Latency in samples: 0. Each call gives y at the sample whose u it takes."
+    if part.latency:
+        latency = (
+            f"Latency in samples: {part.latency}. The hold looks ahead, so the call that takes u at sample k gives y "
+            f"at sample k - {part.latency}."
+        )
     notes = (line for note in (timing, latency, *part.notes) for line in textwrap.wrap(note, 110))
     return scope.fill(
         _FILE,
         family=family,
         version=_core.__version__,
-        ports="\n".join(_listed("u", model._input_ports) + _listed("y", model._output_ports)),
+        ports="\n".join(_listed("u", system.inputs) + _listed("y", system.outputs)),
         notes="\n".join(f" * {line}" for line in notes),
         inputs=len(model.inputs),
         outputs=len(model.outputs),
@@ -123,21 +152,27 @@ def to_c(
     )
 
 
-def _part(scope: Scope, model: Model, request: Request, shown: Sequence[str] = ()) -> Part:
-    if isinstance(model, GreyBox):
-        return grey_box(scope, model, _part(scope.inner("white"), model._white, request, model._states))
-    if isinstance(model, WhiteBox):
-        return state_space(scope, model, request, shown)
-    if isinstance(model, BlockModel):
-        return blocks(scope, model, request)
-    if isinstance(model, PolynomialModel | GPNARX):
-        return lagged(scope, model)
-    raise FreerunError(f"A {type(model).__name__} is not one of freerun's model families, so it has no C form.")
+def _part(scope: Scope, system: System, request: Request, shown: Sequence[str] = ()) -> Part:
+    """`shown` are states or hidden signals to give after the outputs."""
+    if not system.upstream:
+        return graph_part(scope, system, request, shown)
+    first = _part(scope.inner("upstream"), system.upstream, request, system.features)
+    second = graph_part(scope.inner("downstream"), system, request, (*shown, *system.left_out))
+    inputs, parts = len(system.inputs.names), len(system.left_out)
+    sizes = {"inputs": inputs, "outputs": len(system.graph.outputs) + len(shown), "parts": parts}
+    sizes |= {"depth": first.latency + 1, "known": len(system.graph.inputs)}
+    state = scope.fill(_CASCADE_STATE, inputs_size=max(inputs, 1), parts_size=max(parts, 1), **sizes)
+    return Part(
+        "\n".join([first.types, second.types, state]),
+        "\n".join([first.code, second.code, scope.fill(_CASCADE, **sizes)]),
+        first.latency,
+        tuple(dict.fromkeys(first.notes + second.notes)),
+    )
 
 
 def _listed(array: str, ports: Ports) -> list[str]:
-    pairs = enumerate(zip(ports.names, ports.aliases or ports.names, strict=True))
-    return [
-        f" *     {array}[{place}]  {quoted(name)}" + f", fitted to the column {quoted(alias)}" * (alias != name)
-        for place, (name, alias) in pairs
-    ]
+    lines = []
+    for place, (name, alias) in enumerate(zip(ports.names, ports.aliases or ports.names, strict=True)):
+        origin = f", fitted to the column {quoted(alias)}" if alias != name else ""
+        lines.append(f" *     {array}[{place}]  {quoted(name)}{origin}")
+    return lines

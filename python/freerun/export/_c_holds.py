@@ -7,7 +7,9 @@ from typing import NamedTuple
 from .._base.errors import FreerunError
 from ._c_text import Scope, number
 
+# The smooth hold reads this many samples to each side of an interval's own two.
 _REACH = 7
+# Each sample of a delay is eight bytes of the state.
 _LONGEST_DELAY = 1_000_000
 
 _SAMPLE = """
@@ -74,11 +76,11 @@ class Channel(NamedTuple):
 
     @property
     def behind(self) -> int:
-        return math.ceil(self.late) + _REACH * (self.hold == "smooth")
+        return math.ceil(self.late) + (_REACH if self.hold == "smooth" else 0)
 
     def call(self, scope: Scope, place: int) -> str:
         """Its value at the share `at` of the interval, in the substep between the shares `from` and `to`."""
-        late = f" - {number(self.late)}" * bool(self.late)
+        late = f" - {number(self.late)}" if self.late else ""
         when = {"sample": "0.0", "mean": f"from{late}, to{late}"}.get(self.function, f"at{late}")
         return f"{scope.prefix}_{self.function}(s, {place}, {when})"
 
@@ -94,5 +96,7 @@ def window(channels: Sequence[Channel]) -> tuple[int, int]:
 def functions(scope: Scope, channels: Sequence[Channel]) -> str:
     latency, depth = window(channels)
     used = {channel.function for channel in channels}
-    templates = [_SAMPLE] * bool(channels) + [text for name, text in _HOLDS.items() if name in used]
+    if not channels:
+        return ""
+    templates = [_SAMPLE, *(text for name, text in _HOLDS.items() if name in used)]
     return "".join(scope.fill(text, latency=latency, depth=depth, reach=_REACH) + "\n" for text in templates)

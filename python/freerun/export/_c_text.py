@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from string import Template
 from typing import Any
 
-from .. import _core
 from .._tracing import Node
 from ._checks import escaped
 
@@ -49,7 +48,7 @@ class Scope:
     name: str
     """The user's, which the macros begin with."""
     path: str = ""
-    """Such as "_white". It is empty for the whole model, whose functions are the public ones."""
+    """Such as "_upstream". It is empty for the whole model, whose functions are the public ones."""
 
     def inner(self, label: str) -> "Scope":
         return Scope(self.name, f"{self.path}_{label}")
@@ -61,7 +60,7 @@ class Scope:
     def fill(self, template: str, /, **values: Any) -> str:
         """`@` begins a name of this part, `^` a macro of the file, and `$` a value, which is inserted as it is."""
         template = template.replace("@", f"{self.prefix}_").replace("^", f"{self.name.upper()}_")
-        return Template(template.lstrip("\n")).substitute(values, link="static " * bool(self.path))
+        return Template(template.lstrip("\n")).substitute(values, link="static " if self.path else "")
 
 
 @dataclass(frozen=True)
@@ -106,11 +105,6 @@ def statements(listed: tuple[Sequence[Node], Sequence[int]], variables: Sequence
         lines.append(f"const {'int' if kind in _TRUTHS else 'double'} v{place} = {value};")
     lines += [f"{target} = {names[result]};" for target, result in zip(targets, results, strict=True)]
     return "\n".join(f"    {line}" for line in lines)
-
-
-def static_statements(function: _core.Equations, variables: Sequence[str], targets: Sequence[str]) -> str:
-    """The same for equations that have only inputs and outputs. Their step's first argument is its length."""
-    return statements(function.stepped("discrete")[0], ["", *variables], targets)
 
 
 def elements(array: str, count: int) -> list[str]:

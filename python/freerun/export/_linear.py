@@ -3,19 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from .._base.errors import FreerunError, finite_number, unknown_name
-from .._models.base import Model
-from ._checks import as_model, is_continuous, optional, sample_time
-from ._linearise import Point, linearised
-from ._systems import System
+from .._base.errors import FreerunError
+from .._engine.linearisation import linearised
+from .._engine.state_space import StateSpace
+from .._models.base import Model, system_of
+from ._checks import optional, sample_time
 
 
 def to_scipy(
     model: Model,
     *,
-    level: float | Mapping[str, float] = 0.0,
+    level: float | Mapping[str, float] | None = None,
     state: Mapping[str, float] | None = None,
     dt: float | None = None,
 ) -> Any:
@@ -25,7 +23,8 @@ def to_scipy(
 
     Args:
         model: A model of any family, with a value for everything.
-        level: The inputs at the operating point, for all or by name. The model first settles there.
+        level: The inputs at the operating point, for all or by name. The model first settles there. Left out,
+            each is in the middle of its training range, or at zero for a model that was never fitted.
         state: For a white box, the states at the operating point, in place of settling. One that is left out has
             its initial value.
         dt: Left out, a differential equation gives a continuous system. With it, the system is sampled with the
@@ -37,16 +36,16 @@ def to_scipy(
     >>> system.A, system.B
     (array([[0.5]]), array([[6.]]))
     """
-    from scipy.signal import StateSpace
+    from scipy import signal
 
     system, interval = _system(model, level, state, dt)
-    return StateSpace(*system, dt=interval) if interval else StateSpace(*system)
+    return signal.StateSpace(*system, dt=interval) if interval else signal.StateSpace(*system)
 
 
 def to_control(
     model: Model,
     *,
-    level: float | Mapping[str, float] = 0.0,
+    level: float | Mapping[str, float] | None = None,
     state: Mapping[str, float] | None = None,
     dt: float | None = None,
 ) -> Any:
@@ -68,18 +67,14 @@ def _labels(names: tuple[str, ...]) -> list[str]:
 
 
 def _system(
-    model: Model, level: float | Mapping[str, float], state: Mapping[str, float] | None, dt: float | None
-) -> tuple[System, float]:
+    model: Model, level: float | Mapping[str, float] | None, state: Mapping[str, float] | None, dt: float | None
+) -> tuple[StateSpace, float]:
     """The sample time is zero for a continuous system, and True where none is known."""
-    whole, model = model, as_model(model)
-    if not model.inputs:
+    system = system_of(model)
+    if not system.inputs.names:
         raise FreerunError("The model has no input, so it has no transfer function. Use to_sympy for its equations.")
-    levels = level if isinstance(level, Mapping) else dict.fromkeys(model.inputs, level)
-    for unknown in levels.keys() - set(model.inputs):
-        raise unknown_name("input", unknown, model.inputs)
-    inputs = np.array([finite_number(levels.get(name, 0.0), "level") for name in model.inputs])
-    is_sampled = dt is not None or not is_continuous(whole)
-    interval = sample_time(model, whole._dt if dt is None else dt) if is_sampled else None
-    # The search for an equilibrium may pass through runs that diverge.
-    with np.errstate(all="ignore"):
-        return linearised(model, Point(inputs, state, interval))[0], (interval or True) if is_sampled else 0
+    inputs = [*system.operating_point(level).values()]
+    if dt is None and not system.graph.is_discrete:
+        return linearised(system, inputs, state, None), 0
+    interval = sample_time(system, dt)
+    return linearised(system, inputs, state, interval), interval or True

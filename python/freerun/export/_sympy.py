@@ -6,11 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.errors import FreerunError
-from .._models.base import Model
-from .._models.gp import GPNARX
-from .._models.greybox import GreyBox
-from ._checks import as_model, optional
-from ._formulas import Signal, formulas
+from .._engine.formulas import Signal, formulas_of
+from .._models.base import Model, system_of
+from ._checks import optional
 
 _LOGIC = ("and", "or", "xor", "not")
 
@@ -24,15 +22,13 @@ def to_sympy(model: Model, *, numeric: bool = False) -> list[Any]:
         model: A white box, or a fitted NARX, linear or block model.
         numeric: Whether a white box's parameters are given by value, not as symbols. Other models' always are.
     """
-    model = as_model(model)
-    if isinstance(model, GPNARX | GreyBox):
-        raise FreerunError(
-            "A GPNARX is a sum over its training points, with no compact equations. Use to_c or to_latex."
-            if isinstance(model, GPNARX)
-            else "A GreyBox has no compact equations as a whole. Export its .white, or use to_c or to_latex."
-        )
-    found, sympy = formulas(model, numeric), optional("sympy", "to_sympy")
-    clock, operations, (needed, named) = sympy.Symbol(found.clock), _operations(sympy), found.plan()
+    found = formulas_of(system_of(model), numeric)
+    for kind, function in reversed(found.listing.nodes):
+        if kind == "function":
+            raise FreerunError(function.advice)
+    sympy = optional("sympy", "to_sympy")
+    clock, operations = sympy.Symbol(found.clock), _operations(sympy)
+    needed, named = found.plan()
 
     def number(value: float) -> Any:
         return sympy.Integer(int(value)) if abs(value) < 1e15 and value % 1 == 0 else sympy.Float(value)
@@ -75,8 +71,10 @@ def to_sympy(model: Model, *, numeric: bool = False) -> list[Any]:
     pairs = [(values[left], values[right]) for left, right in found.equations] + definitions
     relations = [sympy.Eq(left, as_number(right), evaluate=False) for left, right in pairs]
     for low, place, high in found.limits:
-        relations += [sympy.Ge(values[place], number(low))] if math.isfinite(low) else []
-        relations += [sympy.Le(values[place], number(high))] if math.isfinite(high) else []
+        if math.isfinite(low):
+            relations.append(sympy.Ge(values[place], number(low)))
+        if math.isfinite(high):
+            relations.append(sympy.Le(values[place], number(high)))
     return relations
 
 

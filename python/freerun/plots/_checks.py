@@ -55,7 +55,7 @@ def correlations(validation: Validation) -> "Figure":
         axes.vlines(test.lags, 0, test.values, colors=colours, lw=2)
         for side in (-1, 1):
             axes.axhline(side * test.limit, color=QUIET, ls="--", lw=1, label="limit")
-        channels = f"e of {test.output}" + f", u = {test.input}" * (test.input is not None)
+        channels = f"e of {test.output}" if test.input is None else f"e of {test.output}, u = {test.input}"
         title = f"{test.name.replace('^2', '²')}: {'passes' if test.passed else 'fails'}"
         axes.set_title(
             title if is_single else f"{title}\n{literal(channels)}",

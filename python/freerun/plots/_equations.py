@@ -16,7 +16,7 @@ class Equations:
         return f"$$\n{self.latex}\n$$"
 
 
-def equations(model: Model, *, numeric: bool = False, digits: int = 6) -> Equations:
+def equations(model: Model, *, numeric: bool = False, digits: int | None = None) -> Equations:
     """Not a figure: a notebook typesets it, and elsewhere it prints as LaTeX. See `fr.export.to_latex`."""
     from ..export import to_latex
 

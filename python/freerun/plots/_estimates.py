@@ -1,18 +1,17 @@
 """Plots of how a fit went, and of how sure its estimates are."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._base.errors import FreerunError, unknown_name
 from .._display.figures import FAULT, MODEL, OTHER, QUIET, legend, literal, panels
 from .._engine.bands import deviations
-from .._models.base import Model
+from .._models.base import Model, checked_model, system_of
 from .._models.whitebox.posterior import Posterior
 from .._models.whitebox.profile import Profile
 from .._search import Result
-from .._validation.runs import checked_model
 from ._arguments import expected
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def convergence(search: Model | Result) -> "Figure":
     for run in result.runs:
         best, mean = (np.where(np.isfinite(costs), costs, np.nan) for costs in run.history)
         axes.plot(mean, color=OTHER, lw=1, alpha=0.8, label="population mean")
-        axes.plot(best, color=MODEL, marker="." * (len(best) < 50), label="best so far")
+        axes.plot(best, color=MODEL, marker="." if len(best) < 50 else "", label="best so far")
     axes.set(xlabel="generation or round", ylabel="cost")
     _count_and_logarithm(axes)
     legend(figure)
@@ -43,7 +42,7 @@ def convergence(search: Model | Result) -> "Figure":
 
 def trade_off(model: Model) -> "Figure":
     """The error of the best model of each size that a `NARX` or `Linear` fit met."""
-    rivals = sorted(getattr(checked_model(model), "trade_off", ()), key=lambda rival: rival.size)
+    rivals = sorted(checked_model(model).trade_off, key=lambda rival: rival.size)
     if not rivals:
         raise FreerunError(
             "This model has no rivals of other sizes. A NARX or Linear model has them after a fit that chose its "
@@ -53,8 +52,7 @@ def trade_off(model: Model) -> "Figure":
     axes.plot([rival.size for rival in rivals], [rival.nmse for rival in rivals], ".-", color=MODEL, label="training")
     if tested := [(rival.size, rival.held_out_nmse) for rival in rivals if rival.held_out_nmse is not None]:
         axes.plot(*zip(*tested, strict=True), "o", color=OTHER, fillstyle="none", label="held-out blocks")
-    terms: Any = model
-    axes.axvline(len(terms._equation.process.coefficients), color=QUIET, ls="--", label="chosen")
+    axes.axvline(len(system_of(model).simulator.parameters), color=QUIET, ls="--", label="chosen")
     axes.set(xlabel="terms", ylabel="NMSE, %")
     _count_and_logarithm(axes)
     legend(figure)
@@ -67,7 +65,7 @@ def posterior(posterior: Posterior, names: Sequence[str] | None = None) -> "Figu
     `names` chooses among the posterior's `samples`. Left out, they are the model's own unknowns.
     """
     samples = expected(posterior, Posterior, "a model's posterior").samples
-    names = [names] if isinstance(names, str) else list(names or posterior._free)
+    names = [names] if isinstance(names, str) else list(names or posterior.unknowns)
     for name in set(names) - samples.keys():
         raise unknown_name("unknown", name, samples)
     count, intervals = len(names), posterior.intervals()
@@ -77,16 +75,20 @@ def posterior(posterior: Posterior, names: Sequence[str] | None = None) -> "Figu
         axes.hist(samples[name], bins=30, color=MODEL, histtype="stepfilled", alpha=0.6)
         for end in intervals[name]:
             axes.axvline(end, color=QUIET, ls="--")
-        axes.set(yticks=[], xlabel=literal(name) * (not is_paired or name == names[-1]))
+        axes.set(yticks=[], xlabel=literal(name) if not is_paired or name == names[-1] else "")
         axes.locator_params(axis="x", nbins=3)
-    for place, axes in enumerate(grid * is_paired):
+    if not is_paired:
+        return figure
+    for place, axes in enumerate(grid):
         row, column = divmod(place, count)
         if column > row:
             axes.remove()
             continue
         if column < row:
             axes.plot(samples[names[column]], samples[names[row]], ".", ms=2, alpha=0.3, color=MODEL, rasterized=True)
-            axes.set(xlabel=literal(names[column]) * (row == count - 1), ylabel=literal(names[row]) * (not column))
+            axes.set(
+                xlabel=literal(names[column]) if row == count - 1 else "", ylabel="" if column else literal(names[row])
+            )
             axes.sharex(grid[column * (count + 1)])
             axes.locator_params(nbins=3)
         axes.tick_params(labelbottom=row == count - 1, labelleft=not column)

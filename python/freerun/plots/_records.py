@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import FreerunError
-from .._data import Data, Records, as_records
+from .._data import Data, Records, as_records, clock_of, signals_of
 from .._display.figures import FAULT, MEASURED, MODEL, OTHER, QUIET, legend, literal, panels, peaks, trace, upright
 from .._engine.bands import deviations
 from .._models.base import Model
@@ -97,14 +97,14 @@ def hysteresis(
     runs = [] if model is None else runs_of(model, records, warmup)
     figure, grid = panels(len(pairs), (6, 4.2) if len(pairs) == 1 else (4.2, 3.4))
     for axes, (u, y) in zip(grid, pairs, strict=True):
-        for own in map(_channels, records * (not runs)):
+        for own in map(_channels, [] if runs else records):
             if (True, u) not in own or (False, y) not in own:
                 raise FreerunError(f"Every record needs the input {u!r} and the output {y!r}.")
             _loop(axes, own[True, u], own[False, y], color=MEASURED)
         for run in runs:
             x, column = run.inputs[run.warmup :, inputs.index(u)], outputs.index(y)
             _loop(axes, x, run.measured[run.warmup :, column], color=MEASURED, label="measured")
-            label = "free run" + f", diverged at sample {run.diverged_at}" * (run.diverged_at is not None)
+            label = "free run" if run.diverged_at is None else f"free run, diverged at sample {run.diverged_at}"
             _loop(axes, x, run.simulated[run.warmup :, column], color=MODEL, label=label)
             _keep_in_view(axes, np.concatenate([r.measured[:, column] for r in runs]))
         axes.set(xlabel=literal(u), ylabel=literal(y))
@@ -114,9 +114,10 @@ def hysteresis(
 
 def _channels(record: Data) -> dict[tuple[bool, str], Array]:
     """By whether each is an input, and its name."""
+    inputs, outputs = signals_of(record)
     return {
         (is_input, name): values
-        for is_input, signals in ((False, record._outputs), (True, record._inputs))
+        for is_input, signals in ((False, outputs), (True, inputs))
         if signals
         for name, values in zip(signals.names, signals.values.T, strict=True)
     }
@@ -129,8 +130,8 @@ def _timeline(rows: Sequence["Axes"], records: Sequence[Data]) -> list[Array]:
         found.append(record.t - record.t[0] + found[-1][-1] + (record.dt or 0))
         for axes in rows:
             axes.axvline(found[-1][0], color=QUIET, ls=":")
-    unit = "time" if records[0]._clock.is_stated else "sample"
-    rows[-1].set_xlabel(unit + ", records end to end" * (len(records) > 1))
+    unit = "time" if clock_of(records[0]).is_stated else "sample"
+    rows[-1].set_xlabel(f"{unit}, records end to end" if len(records) > 1 else unit)
     return found
 
 

@@ -1,21 +1,21 @@
 """Plots of what a model does on its own: steps, frequency responses and static curves."""
 
-import contextlib
-import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._base.arrays import Array
-from .._base.errors import FreerunError, finite_number, unknown_name
+from .._base.errors import FreerunError
 from .._data import Data
 from .._data.signals import as_floats
 from .._data.spectrum import checked_cycles
 from .._display.figures import FAULT, MODEL, legend, literal, panels, trace
-from .._models.base import Model
-from .._models.blocks import LinearBlock, StaticBlock
-from .._validation.runs import checked_model
+from .._engine.linearisation import linearised
+from .._engine.run import settled
+from .._engine.state_space import gains_at
+from .._models.base import Model, system_of
 from ._arguments import chosen
 
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
 Level = float | Mapping[str, float] | None
 
-_SHARES = (0.5, 0.1, -0.5)
-_SMALL = 1e-3
-_LEVELS, _HELD_FOR = 25, 3000
+# As shares of the training range: steps from its middle to each end and a small one, and a small signal.
+_SHARES, _SMALL = (0.5, 0.1, -0.5), 1e-3
+_LEVELS = 25
 
 
 def step_response(
@@ -42,7 +42,7 @@ def step_response(
     Left out, `level` is the middle of the training range, and the steps go to each end of it and a fifth of the way
     up. A linear model's curves then have one shape.
     """
-    levels, names = _levels(model, level), chosen("input", input, model.inputs)
+    levels, names = system_of(model).operating_point(level), chosen("input", input, model.inputs)
     figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3.2), columns=len(names))
     for place, name in enumerate(names):
         width = np.ptp(_range(model, name) or 0)
@@ -53,7 +53,7 @@ def step_response(
             if len(step) < length:
                 step = model.step_response(length, size=own, level=levels, input=name, dt=dt)
             for axes, output, values in zip(grid[place :: len(names)], model.outputs, _outputs(step).T, strict=True):
-                label = f"to {levels[name] + own:.4g}" + ", diverged" * bool(np.isnan(values).any())
+                label = f"to {levels[name] + own:.4g}{', diverged' if np.isnan(values).any() else ''}"
                 trace(axes, step.t, values, color=f"C{number}", lw=1.5, label=label)
                 axes.set(xlabel="time" if step.dt else "sample", ylabel=literal(output))
         title = literal(f"{name} steps from {levels[name]:.4g}")
@@ -73,8 +73,8 @@ def frequency_response(
             for a block model, the plot is of its whole chain.
         dt: The sample time, if the model remembers none or is a differential equation.
     """
-    chosen("input", None, checked_model(model).inputs)
-    interval = dt or model._dt
+    chosen("input", None, system_of(model).inputs.names)
+    interval = dt or system_of(model).dt
     if frequencies is None:
         frequencies = np.geomspace(5e-4, 0.499, 500) / (interval or 1.0)
     frequencies = np.sort(as_floats(frequencies, "frequencies").ravel())
@@ -108,13 +108,13 @@ def static_curve(
         level: The other inputs. Left out, the middle of the training range.
         dt: The sample time, if the model remembers none or is a differential equation.
     """
-    levels, names = _levels(model, level), chosen("input", input, model.inputs)
-    if span is None and (curves := _blocks(model, StaticBlock)):
+    levels, names = system_of(model).operating_point(level), chosen("input", input, model.inputs)
+    if span is None and (curves := system_of(model).curves):
         figure, grid = panels(len(curves), (7 / len(curves) ** 0.6, 3.4))
-        for axes, (place, curve) in zip(grid, curves.items(), strict=True):
+        for axes, (label, curve) in zip(grid, curves.items(), strict=True):
             z = np.linspace(curve.span[0], curve.span[1], 400)
-            axes.plot(z, curve(z), color=MODEL)
-            axes.set(xlabel=f"into block {place}", ylabel=f"out of block {place}")
+            axes.plot(z, curve.function(z), color=MODEL)
+            axes.set(xlabel=f"into {label}", ylabel=f"out of {label}")
         return figure
     figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3.2), columns=len(names))
     for place, name in enumerate(names):
@@ -122,9 +122,9 @@ def static_curve(
         if ends.shape != (2,) or not np.isfinite(ends).all():
             raise FreerunError(f"Give span=(low, high) for {name!r}. Only a fitted model knows its training range.")
         values = np.linspace(ends[0], ends[1], _LEVELS)
-        rests = _rests(model, [levels | {name: value} for value in values], dt or model._dt)
+        rests = _rests(model, [levels | {name: value} for value in values], dt)
         if np.isnan(rests).all():
-            raise FreerunError(f"The model settles at no constant {name!r} in {_HELD_FOR} samples, so it has no curve.")
+            raise FreerunError(f"The model settles at no constant {name!r}, so it has no curve.")
         for axes, output, own in zip(grid[place :: len(names)], model.outputs, rests.T, strict=True):
             axes.plot(values, own, ".-", color=MODEL)
             if len(moving := values[np.isnan(own)]):
@@ -136,24 +136,7 @@ def static_curve(
 
 
 def _range(model: Model, name: str) -> tuple[float, ...] | None:
-    return model.report.ranges.get(name) if model.report else None
-
-
-def _middle(low: float, high: float) -> float:
-    """Rounded to a hundredth of the range or less, so that it reads well."""
-    return round((low + high) / 2, 2 - math.floor(math.log10(high - low))) + 0.0 if high > low else low
-
-
-def _levels(model: Model, level: Level) -> dict[str, float]:
-    middles = {name: _middle(*_range(model, name) or (0, 0)) for name in checked_model(model).inputs}
-    given = level if isinstance(level, Mapping) else {} if level is None else dict.fromkeys(middles, level)
-    for name in given.keys() - middles.keys():
-        raise unknown_name("input", name, middles)
-    return middles | {name: finite_number(value, "level") for name, value in given.items()}
-
-
-def _blocks(model: Model, kind: type) -> dict[int, Any]:
-    return {place: block for place, block in enumerate(getattr(model, "blocks", ())) if isinstance(block, kind)}
+    return system_of(model).ranges.get(name)
 
 
 def _outputs(step: Data) -> Array:
@@ -161,22 +144,25 @@ def _outputs(step: Data) -> Array:
 
 
 def _gains(model: Model, frequencies: Array, level: Level, dt: float | None) -> Iterator[tuple[str, Any]]:
-    if level is None and (filters := _blocks(model, LinearBlock)):
-        yield from ((f"block {place}", own.frequency_response(frequencies)) for place, own in filters.items())
+    system = system_of(model)
+    if level is None and system.filters:
+        yield from ((label, response(frequencies)) for label, response in system.filters.items())
         return
-    exact, levels = None, _levels(model, level)
-    if hasattr(model, "frequency_response"):
-        with contextlib.suppress(FreerunError):  # It has nonlinear terms.
-            exact = model.frequency_response(frequencies).reshape(len(frequencies), len(model.outputs), -1)
+    exact, levels, interval = None, system.operating_point(level), dt or system.dt
+    cycles = checked_cycles(frequencies, interval or 1.0)
+    if system.is_affine and (interval or system.graph.is_discrete):
+        exact = gains_at(linearised(system, [*levels.values()], None, interval), np.exp(2j * np.pi * cycles))
     for place, name in enumerate(model.inputs):
-        gains = _small_signal(model, name, frequencies, levels, dt) if exact is None else exact[..., place]
-        where = f", small signals about {levels[name]:.4g}" * (exact is None)
+        gains = _small_signal(model, name, cycles, levels, dt) if exact is None else exact[..., place]
+        where = f", small signals about {levels[name]:.4g}" if exact is None else ""
         yield from ((f"{name} to {output}{where}", own) for output, own in zip(model.outputs, gains.T, strict=True))
 
 
-def _small_signal(model: Model, name: str, frequencies: Array, levels: dict[str, float], dt: float | None) -> Any:
-    """From the difference between a small step up and one down, in which the level and even terms cancel."""
-    cycles = checked_cycles(frequencies, dt or model._dt or 1.0)
+def _small_signal(model: Model, name: str, cycles: Array, levels: dict[str, float], dt: float | None) -> Any:
+    """From the difference between a small step up and one down, in which the level and even terms cancel.
+
+    Unlike a linearisation, this exists at a corner, which is where friction and hysteresis come to rest.
+    """
     size = _SMALL * (float(np.ptp(_range(model, name) or 0)) or 1.0)
     length = 4 * len(model.step_response(size=size, level=levels, input=name, dt=dt))
     up, down = (_outputs(model.step_response(length, size=s, level=levels, input=name, dt=dt)) for s in (size, -size))
@@ -189,11 +175,9 @@ def _small_signal(model: Model, name: str, frequencies: Array, levels: dict[str,
 
 
 def _rests(model: Model, levels: list[dict[str, float]], dt: float | None) -> Array:
-    """A row of outputs for each set of constant inputs, with NaN for one that is still moving."""
-    records = (Data({name: np.full(_HELD_FOR, value) for name, value in own.items()}, dt=dt) for own in levels)
-    with np.errstate(all="ignore"):
-        tails = np.array([model._free_run(record, 0, None).outputs[-_HELD_FOR // 4 :] for record in records])
-    ends, motion = tails[:, -1], np.ptp(tails.clip(-1e300, 1e300), axis=1)
-    # The quartiles give the curve's height, whatever a few runs that grow may do.
-    heights = np.ptp(np.quantile(np.nan_to_num(ends).clip(-1e300, 1e300), [0.25, 0.75], axis=0), axis=0)
-    return np.where(motion <= 0.01 * heights + 1e-9 * np.abs(ends), ends, np.nan)
+    """A row of outputs for each set of constant inputs, with NaN for one at which it does not settle."""
+    system, rows = replace(system_of(model), interval=dt), []
+    for own in levels:
+        found = settled(system, [*own.values()])
+        rows.append(found[1] if found else np.full(len(model.outputs), np.nan))
+    return np.array(rows)

@@ -1,5 +1,6 @@
 //! `freerun._core`: the Rust crates as Python sees them. `python/freerun/_core.pyi` describes each name.
 
+mod least_squares;
 mod narx;
 mod posterior;
 mod problem;
@@ -22,6 +23,8 @@ mod _core {
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
 
+    #[pymodule_export]
+    use crate::least_squares::least_squares;
     #[pymodule_export]
     use crate::narx::{Forward, Library, Paths, Polynomial, Regression};
     #[pymodule_export]

@@ -9,8 +9,15 @@ use pyo3::prelude::*;
 use crate::problem::{Vector, flatten};
 use crate::{refuse, workers};
 
-/// An output, a profile, its length scales, the points and their weights.
+/// A profile, its length scales, the points and their weights.
+pub type Table<'py> = (String, Vec<f64>, PyReadonlyArray2<'py, f64>, PyReadonlyArray1<'py, f64>);
+
+/// The same, after the output that it is added to.
 type Part<'py> = (usize, String, Vec<f64>, PyReadonlyArray2<'py, f64>, PyReadonlyArray1<'py, f64>);
+
+pub fn expansion((profile, lengths, points, weights): Table<'_>, backend: Backend) -> PyResult<Expansion> {
+    Ok(Expansion::new(profile.parse().map_err(refuse)?, lengths, &flatten(&points), weights.as_slice()?, backend))
+}
 
 #[pyclass(frozen, module = "freerun._core")]
 pub struct Process(dynamics::Process);
@@ -26,11 +33,10 @@ impl Process {
         backend: &str,
     ) -> PyResult<Self> {
         let backend = Backend::named(backend).map_err(refuse)?;
-        let expansion = |(output, profile, lengths, points, weights): Part<'_>| {
-            let profile = profile.parse().map_err(refuse)?;
-            Ok(Expansion::new(output, profile, lengths, &flatten(&points), weights.as_slice()?, backend))
+        let part = |(output, profile, lengths, points, weights): Part<'_>| {
+            Ok((output, expansion((profile, lengths, points, weights), backend)?))
         };
-        let expansions = parts.into_iter().map(expansion).collect::<PyResult<_>>()?;
+        let expansions = parts.into_iter().map(part).collect::<PyResult<_>>()?;
         let lags = lags.into_iter().map(|(signal, lag)| Lag { signal, lag }).collect();
         Ok(Self(dynamics::Process { lags, linear, expansions, row_size }))
     }

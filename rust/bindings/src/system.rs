@@ -4,13 +4,17 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use freerun_dynamics::{
-    self as dynamics, Delay, Feedback, Input, Loss, Record, Schedule, Scheme, Stepping, Target, Term, Times,
+    self as dynamics, Cancel, Delay, Expansion, Feedback, Input, Loss, Record, Schedule, Scheme, Stepping, Target,
+    Term, Times, Trajectory,
 };
 use freerun_kernel::{Backend, Function, Line, Op, Shape};
-use numpy::{PyArray1, PyReadonlyArray1};
+use freerun_search::Stopped;
+use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
+use crate::problem::{Vector, flatten};
+use crate::process::{Table, expansion};
 use crate::{refuse, workers};
 
 #[pyfunction]
@@ -69,8 +73,8 @@ impl Equations {
         self.0.values_at(&point)
     }
 
-    fn slopes_at(&self, point: Vec<f64>) -> Vec<Vec<f64>> {
-        self.0.slopes_at(&point)
+    fn jacobian_at(&self, point: Vec<f64>) -> Vec<Vec<f64>> {
+        self.0.jacobian_at(&point)
     }
 }
 
@@ -114,29 +118,33 @@ enum Timing<'py> {
     Even(f64),
 }
 
+/// An input's samples, its hold, its delay, and its value before the record.
+type Channel<'py> = (PyReadonlyArray1<'py, f64>, String, Option<IndexOrValue>, Option<f64>);
+
 /// A record and how to step through it, read from the attributes of a Python object.
 #[derive(FromPyObject)]
 pub struct Course<'py> {
     samples: usize,
     times: Timing<'py>,
-    inputs: Vec<(PyReadonlyArray1<'py, f64>, String, Option<IndexOrValue>)>,
+    inputs: Vec<Channel<'py>>,
     targets: Vec<(PyReadonlyArray1<'py, f64>, PyReadonlyArray1<'py, f64>)>,
     periodic: bool,
     substeps: usize,
     usual_interval: Option<f64>,
     lead_in: usize,
+    first: usize,
 }
 
 impl Course<'_> {
     pub fn record(&self) -> PyResult<Record<'_>> {
         let copy = |signal: &PyReadonlyArray1<f64>| signal.as_array().to_vec();
-        let inputs = self.inputs.iter().map(|(signal, hold, delay)| {
+        let inputs = self.inputs.iter().map(|(signal, hold, delay, before)| {
             let signal = signal.as_slice().map_or_else(|_| copy(signal).into(), Cow::Borrowed);
             let delay = delay.map(|delay| match delay {
                 IndexOrValue::Index(parameter) => Delay::Parameter(parameter),
                 IndexOrValue::Value(delay) => Delay::Fixed(delay),
             });
-            Ok(Input { signal, hold: hold.parse().map_err(refuse)?, delay })
+            Ok(Input { signal, hold: hold.parse().map_err(refuse)?, delay, before: *before })
         });
         let target = |(values, weights): &(_, _)| Target { values: copy(values), weights: copy(weights) };
         Ok(Record {
@@ -152,12 +160,32 @@ impl Course<'_> {
     }
 
     pub fn stepping(&self) -> Stepping {
-        Stepping { substeps: self.substeps, usual_interval: self.usual_interval, lead_in: self.lead_in }
+        Stepping {
+            substeps: self.substeps,
+            usual_interval: self.usual_interval,
+            lead_in: self.lead_in,
+            first: self.first,
+        }
     }
 }
 
 #[pyclass(frozen, module = "freerun._core")]
-pub struct System(pub Arc<dynamics::System>);
+pub struct System(pub Arc<dynamics::System>, Vec<Expansion>);
+
+impl System {
+    fn run(&self, schedule: &Schedule, values: &[f64], cancel: &Cancel) -> Result<Trajectory, Stopped> {
+        if self.1.is_empty() {
+            dynamics::simulate(&self.0, schedule, values, cancel)
+        } else {
+            dynamics::simulate_with_expansions(&self.0, &self.1, schedule, values, cancel)
+        }
+    }
+
+    /// About how much work one run is.
+    fn operations(&self, schedule: &Schedule) -> usize {
+        schedule.steps() * (self.0.operations() + self.1.iter().map(Expansion::operations).sum::<usize>())
+    }
+}
 
 #[pymethods]
 impl System {
@@ -169,6 +197,7 @@ impl System {
         feedback: Option<Steering>,
         backend: &str,
         noise_lags: Option<usize>,
+        expansions: Vec<Table<'_>>,
     ) -> PyResult<Self> {
         let scheme = scheme_named(scheme)?;
         let loss = noise_lags.map(Loss::Coloured).or(huber.map(Loss::Huber)).unwrap_or(Loss::Squares);
@@ -179,7 +208,8 @@ impl System {
             }
             Steering::Restart(first_input) => Feedback::Restart { first_input },
         });
-        Ok(Self(Arc::new(dynamics::System::new(equations.0.clone(), scheme, loss, feedback, backend))))
+        let expansions = expansions.into_iter().map(|table| expansion(table, backend)).collect::<PyResult<_>>()?;
+        Ok(Self(Arc::new(dynamics::System::new(equations.0.clone(), scheme, loss, feedback, backend)), expansions))
     }
 
     fn simulate<'py>(
@@ -189,8 +219,23 @@ impl System {
         values: Vec<f64>,
     ) -> PyResult<(Bound<'py, PyArray1<f64>>, Option<usize>, bool)> {
         let schedule = Schedule::new(course.record()?, self.0.scheme, course.stepping());
-        let size = schedule.steps() * self.0.operations();
-        let run = workers::run(py, Some(1), size, |cancel| dynamics::simulate(&self.0, &schedule, &values, cancel))?;
+        let run = workers::run(py, Some(1), self.operations(&schedule), |cancel| self.run(&schedule, &values, cancel))?;
         Ok((PyArray1::from_vec(py, run.outputs), run.diverged_at, run.was_stiff))
+    }
+
+    fn simulate_each<'py>(
+        &self,
+        py: Python<'py>,
+        course: Course<'py>,
+        values: PyReadonlyArray2<f64>,
+    ) -> PyResult<Vector<'py>> {
+        let mut schedule = Schedule::new(course.record()?, self.0.scheme, course.stepping());
+        schedule.keep_blocks();
+        let ((runs, width), values) = (values.as_array().dim(), flatten(&values));
+        let outputs = workers::run(py, Some(1), self.operations(&schedule).saturating_mul(runs), |cancel| {
+            let run = |row: usize| Ok(self.run(&schedule, &values[row * width..][..width], cancel)?.outputs);
+            (0..runs).map(run).collect::<Result<Vec<_>, _>>()
+        })?;
+        Ok(PyArray1::from_vec(py, outputs.concat()))
     }
 }

@@ -69,11 +69,11 @@ fn schedule(system: &System, samples: usize, outputs: usize) -> Schedule<'static
     let record = Record {
         samples,
         times: Times::Even(1.0 / 15e3),
-        inputs: vec![Input { signal: force.into(), hold: Hold::Linear, delay: None }],
+        inputs: vec![Input { signal: force.into(), hold: Hold::Linear, delay: None, before: None }],
         targets,
         periodic: false,
     };
-    Schedule::new(record, system.scheme, Stepping { substeps: 1, usual_interval: None, lead_in: 0 })
+    Schedule::new(record, system.scheme, Stepping { substeps: 1, usual_interval: None, lead_in: 0, first: 0 })
 }
 
 fn problem(model: &Model, backend: Backend, samples: usize) -> Problem {

@@ -17,12 +17,13 @@ pub(crate) struct Span {
     pub length: f64,
 }
 
-/// A signal seen `delay` late. Before the record it has its first value, unless the record is periodic.
+/// A signal seen `delay` late. Before the record it is `before`, or else has its first value, unless it is periodic.
 pub(crate) struct Delayed<'a> {
     pub record: &'a Record<'a>,
     pub signal: &'a [f64],
     pub hold: Hold,
     pub delay: f64,
+    pub before: Option<f64>,
 }
 
 impl Delayed<'_> {
@@ -30,7 +31,7 @@ impl Delayed<'_> {
         let mut moment = Moment::new(0.0);
         let values = column.samples.clone().map(|sample| {
             let (found, within) = self.locate(sample, share);
-            match self.hold {
+            let value = match self.hold {
                 // The mean over the substep. The cost then follows a jump smoothly as it moves within one.
                 Hold::Zoh => {
                     self.mean_between(self.locate(sample, span.start), self.locate(sample, span.start + span.length))
@@ -42,9 +43,17 @@ impl Delayed<'_> {
                     smooth(self.record, self.signal, found, &moment)
                 }
                 _ => self.signal[found] + within * (self.signal[self.after(found)] - self.signal[found]),
-            }
+            };
+            self.before.map_or(value, |before| value + self.share_before(sample, span) * (before - value))
         });
         column.fill(values);
+    }
+
+    /// How much of a substep reads the signal from before the record.
+    fn share_before(&self, sample: usize, span: Span) -> f64 {
+        let interval = self.record.interval(sample);
+        let early = self.delay - self.record.elapsed(sample) - span.start * interval;
+        if early > 0.0 { (early / (span.length * interval)).min(1.0) } else { 0.0 }
     }
 
     fn after(&self, sample: usize) -> usize {

@@ -11,6 +11,9 @@ use strum::EnumString;
 use crate::cancel::Cancel;
 use crate::narx::Lag;
 use crate::parallel::in_parallel;
+use crate::schedule::{Block, Schedule};
+use crate::system::{Purpose, System};
+use crate::trajectory::Trajectory;
 
 /// Several points in a lane spread the cost of calling the kernel.
 const POINTS_IN_LANE: usize = 8;
@@ -36,9 +39,8 @@ impl Profile {
     }
 }
 
-/// A weighted sum of one profile around some points, which is added to one output.
+/// A weighted sum of one profile around some points.
 pub struct Expansion {
-    output: usize,
     lengths: Vec<f64>,
     kernel: Kernel,
     points: Batch,
@@ -46,14 +48,7 @@ pub struct Expansion {
 
 impl Expansion {
     /// `points` are end to end, with a coordinate for each of `lengths`.
-    pub fn new(
-        output: usize,
-        profile: Profile,
-        lengths: Vec<f64>,
-        points: &[f64],
-        weights: &[f64],
-        backend: Backend,
-    ) -> Self {
+    pub fn new(profile: Profile, lengths: Vec<f64>, points: &[f64], weights: &[f64], backend: Backend) -> Self {
         let size = lengths.len() + 2;
         let shape = Shape { parameters: POINTS_IN_LANE * size, states: 0, inputs: lengths.len() + 1 };
         let recurrence = Recurrence::new(shape, |v| {
@@ -71,8 +66,82 @@ impl Expansion {
             let (lane, first) = (place / POINTS_IN_LANE, place % POINTS_IN_LANE * size);
             values.enumerate().for_each(|(index, value)| batch.set(lane, first + index, value));
         }
-        Self { output, lengths, kernel, points: batch }
+        Self { lengths, kernel, points: batch }
     }
+
+    /// About how many operations a value takes.
+    pub fn operations(&self) -> usize {
+        self.points.lanes() * POINTS_IN_LANE * (30 + self.lengths.len())
+    }
+
+    fn evaluator(&self) -> ExpansionEvaluator<'_> {
+        ExpansionEvaluator { expansion: self, points: self.points.clone(), trace: Trace::default(), scaled: vec![0.0] }
+    }
+}
+
+/// An expansion, with one thread's working memory.
+struct ExpansionEvaluator<'a> {
+    expansion: &'a Expansion,
+    points: Batch,
+    trace: Trace,
+    /// The squared length of the scaled arguments, and then those.
+    scaled: Vec<f64>,
+}
+
+impl ExpansionEvaluator<'_> {
+    fn value(&mut self, arguments: impl Iterator<Item = f64>) -> f64 {
+        self.scaled.truncate(1);
+        self.scaled.extend(self.expansion.lengths.iter().zip(arguments).map(|(length, value)| value / length));
+        self.scaled[0] = dot(&self.scaled[1..], &self.scaled[1..]);
+        self.expansion.kernel.run(&mut self.points, &self.scaled, 1, &mut self.trace);
+        (0..self.points.lanes()).map(|lane| self.trace.series(lane, 0)(0)).sum()
+    }
+}
+
+/// Runs a discrete system whose last inputs are the values of some expansions, and whose last outputs their arguments.
+///
+/// Each step is taken twice: on a copy of the state to get the arguments, and then with the values in place.
+pub fn simulate_with_expansions(
+    system: &System,
+    expansions: &[Expansion],
+    schedule: &Schedule,
+    values: &[f64],
+    cancel: &Cancel,
+) -> Result<Trajectory, Stopped> {
+    let kernel = system.kernel(Purpose::Outputs);
+    let width = system.outputs() - expansions.iter().map(|each| each.lengths.len()).sum::<usize>();
+    let known = kernel.shape().inputs - expansions.len();
+    let mut evaluators: Vec<_> = expansions.iter().map(Expansion::evaluator).collect();
+    let mut batch = kernel.batch(1);
+    values.iter().enumerate().for_each(|(index, &value)| batch.set(0, index, value));
+
+    let (mut copy, mut spare, mut trace) = (batch.clone(), Block::default(), Trace::default());
+    let mut row = vec![0.0; kernel.shape().inputs];
+    let (mut outputs, mut diverged_at) = (vec![0.0; schedule.first() * width], None);
+    'run: for index in 0..schedule.blocks() {
+        cancel.check()?;
+        let block = schedule.block(index, &|index| values[index], &mut spare);
+        for inputs in block.rows.chunks(known) {
+            row[..known].copy_from_slice(inputs);
+            copy.copy_values_from(&batch);
+            kernel.run(&mut copy, &row, 1, &mut trace);
+            let mut arguments = (width..system.outputs()).map(|output| trace.series(0, output)(0));
+            for (value, evaluator) in row[known..].iter_mut().zip(&mut evaluators) {
+                *value = evaluator.value(&mut arguments);
+            }
+            kernel.run(&mut batch, &row, 1, &mut trace);
+            let found = (0..width).map(|output| trace.series(0, output)(0));
+            if !found.clone().all(f64::is_finite) {
+                diverged_at = Some(outputs.len() / width);
+                break 'run;
+            }
+            if !block.samples.is_empty() {
+                outputs.extend(found);
+            }
+        }
+    }
+    outputs.resize(schedule.record.samples * width, f64::NAN);
+    Ok(Trajectory { outputs, diverged_at, was_stiff: false })
 }
 
 /// Each output as a linear function of some lags, plus expansions in them.
@@ -80,7 +149,8 @@ pub struct Process {
     pub lags: Vec<Lag>,
     /// For each output: a constant, and then a slope for each lag.
     pub linear: Vec<Vec<f64>>,
-    pub expansions: Vec<Expansion>,
+    /// Each with the output that it is added to.
+    pub expansions: Vec<(usize, Expansion)>,
     /// In a row of signals: the outputs, then the inputs.
     pub row_size: usize,
 }
@@ -88,10 +158,8 @@ pub struct Process {
 /// One thread's working memory.
 struct Runner<'a> {
     process: &'a Process,
-    batches: Vec<Batch>,
-    trace: Trace,
+    evaluators: Vec<ExpansionEvaluator<'a>>,
     lagged: Vec<f64>,
-    scaled: Vec<f64>,
 }
 
 impl Runner<'_> {
@@ -103,12 +171,8 @@ impl Runner<'_> {
             .iter_mut()
             .zip(linear)
             .for_each(|(output, linear)| *output = linear[0] + dot(&linear[1..], &self.lagged));
-        for (expansion, batch) in expansions.iter().zip(&mut self.batches) {
-            self.scaled.truncate(1);
-            self.scaled.extend(self.lagged.iter().zip(&expansion.lengths).map(|(value, length)| value / length));
-            self.scaled[0] = dot(&self.scaled[1..], &self.scaled[1..]);
-            expansion.kernel.run(batch, &self.scaled, 1, &mut self.trace);
-            outputs[expansion.output] += (0..batch.lanes()).map(|lane| self.trace.series(lane, 0)(0)).sum::<f64>();
+        for ((output, _), evaluator) in expansions.iter().zip(&mut self.evaluators) {
+            outputs[*output] += evaluator.value(self.lagged.iter().copied());
         }
     }
 
@@ -143,13 +207,12 @@ impl Process {
 
     /// About how many operations a sample takes.
     pub fn operations(&self) -> usize {
-        self.expansions.iter().map(|each| each.points.lanes() * POINTS_IN_LANE * (30 + self.lags.len())).sum::<usize>()
-            + 100
+        self.expansions.iter().map(|(_, each)| each.operations()).sum::<usize>() + 100
     }
 
     fn runner(&self) -> Runner<'_> {
-        let batches = self.expansions.iter().map(|expansion| expansion.points.clone()).collect();
-        Runner { process: self, batches, trace: Trace::default(), lagged: Vec::new(), scaled: vec![0.0] }
+        let evaluators = self.expansions.iter().map(|(_, expansion)| expansion.evaluator()).collect();
+        Runner { process: self, evaluators, lagged: Vec::new() }
     }
 
     /// The outputs after the lead, row after row, for each of some sequences of noise that is added to them.

@@ -1,4 +1,4 @@
-//! What a model's exports are made from: the graphs that the kernels run, and the equations' slopes.
+//! What a model's exports are made from: the graphs that the kernels run, and the equations' Jacobian.
 
 use freerun_kernel::{Expr, Function, Graph};
 
@@ -29,12 +29,12 @@ impl Equations {
     }
 
     /// A row for each of those, with its derivative by each state and input.
-    pub fn slopes_at(&self, point: &[f64]) -> Vec<Vec<f64>> {
+    pub fn jacobian_at(&self, point: &[f64]) -> Vec<Vec<f64>> {
         let graph = Graph::default();
         let arguments: Vec<_> = point.iter().map(|&value| graph.number(value)).collect();
         let rows = [&self.update, &self.observe]
             .map(|function| function.jacobian(&graph, &arguments, self.shape.parameters..self.shape.arity()));
-        rows.iter().flatten().map(|row| row.iter().map(|slope| slope.map_or(0.0, folded)).collect()).collect()
+        rows.iter().flatten().map(|row| row.iter().map(|entry| entry.map_or(0.0, folded)).collect()).collect()
     }
 }
 

@@ -33,7 +33,7 @@ pub use cancel::Cancel;
 pub use cost::Evaluator;
 pub use delay::Delay;
 pub use equations::{Equations, EquationsError, Term};
-pub use expansion::{Expansion, Process, Profile};
+pub use expansion::{Expansion, Process, Profile, simulate_with_expansions};
 pub use feedback::Feedback;
 pub use hold::Hold;
 pub use likelihood::{Likelihood, Noise};

@@ -26,6 +26,8 @@ pub struct Input<'a> {
     pub signal: Cow<'a, [f64]>,
     pub hold: Hold,
     pub delay: Option<Delay>,
+    /// Its value before the first sample, if that is known.
+    pub before: Option<f64>,
 }
 
 /// Every signal has `samples` values.
@@ -46,10 +48,23 @@ impl Record<'_> {
         let inputs = self
             .inputs
             .into_iter()
-            .map(|Input { signal, hold, delay }| Input { signal: signal.into_owned().into(), hold, delay })
+            .map(|Input { signal, hold, delay, before }| Input {
+                signal: signal.into_owned().into(),
+                hold,
+                delay,
+                before,
+            })
             .collect();
         let Self { samples, times, targets, periodic, .. } = self;
         Record { samples, times, inputs, targets, periodic }
+    }
+
+    /// The time from the first sample to another.
+    pub(crate) fn elapsed(&self, sample: usize) -> f64 {
+        match &self.times {
+            Times::Even(interval) => interval * sample as f64,
+            Times::Stamps(stamps) => stamps[sample] - stamps[0],
+        }
     }
 
     /// The time from a sample to the next.

@@ -20,8 +20,10 @@ pub struct Stepping {
     pub substeps: usize,
     /// If given, an interval several times this long gets as many times the steps.
     pub usual_interval: Option<f64>,
-    /// How many samples from the end of a periodic record to run through first, unscored.
+    /// How many samples to run through first, unscored: the end of a periodic record, or else the inputs before it.
     pub lead_in: usize,
+    /// The sample at which the run begins. Earlier inputs can still reach it through a delay.
+    pub first: usize,
 }
 
 /// The rows for some consecutive samples.
@@ -93,7 +95,7 @@ impl<'r> Schedule<'r> {
     }
 
     /// Keeps each block once it is made, for a record that will be run again.
-    pub(crate) fn keep_blocks(&mut self) {
+    pub fn keep_blocks(&mut self) {
         if self.is_shared() {
             self.kept.resize_with(self.blocks(), OnceLock::new);
         }
@@ -109,12 +111,16 @@ impl<'r> Schedule<'r> {
         self.stepping.usual_interval.unwrap_or_else(|| self.record.interval(0)) / self.stepping.substeps as f64
     }
 
+    pub(crate) fn first(&self) -> usize {
+        self.stepping.first
+    }
+
     fn lead_in_blocks(&self) -> usize {
         self.stepping.lead_in.div_ceil(self.samples_per_block)
     }
 
     pub(crate) fn blocks(&self) -> usize {
-        self.lead_in_blocks() + self.record.samples.div_ceil(self.samples_per_block)
+        self.lead_in_blocks() + (self.record.samples - self.stepping.first).div_ceil(self.samples_per_block)
     }
 
     /// A block that was kept, or else `spare` filled anew.
@@ -136,13 +142,18 @@ impl<'r> Schedule<'r> {
         let Some(index) = index.checked_sub(self.lead_in_blocks()) else {
             block.samples = 0..0;
             for early in index * per_block..lead_in.min((index + 1) * per_block) {
-                let sample = (early + lead_in.next_multiple_of(total) - lead_in) % total;
-                self.append(sample..sample + 1, parameters, block);
+                if self.record.periodic {
+                    let sample = (early + lead_in.next_multiple_of(total) - lead_in) % total;
+                    self.append(sample..sample + 1, parameters, block);
+                } else {
+                    self.append_rest(block);
+                }
             }
             block.sample_steps.clear();
             return block;
         };
-        block.samples = index * per_block..total.min((index + 1) * per_block);
+        let start = self.stepping.first + index * per_block;
+        block.samples = start..total.min(start + per_block);
         self.append(block.samples.clone(), parameters, block);
         let width = self.row_width();
         for (output, target) in self.record.targets.iter().enumerate() {
@@ -155,12 +166,25 @@ impl<'r> Schedule<'r> {
         block
     }
 
+    /// Adds a usual interval with every input as it was before the record.
+    fn append_rest(&self, block: &mut Block) {
+        let inputs = self.record.inputs.iter().map(|input| input.before.unwrap_or(input.signal[0]));
+        for _ in 0..self.stepping.substeps {
+            block.rows.truncate(block.steps * self.row_width());
+            block.rows.push(self.usual_step());
+            self.input_times.iter().for_each(|_| block.rows.extend(inputs.clone()));
+            block.steps += 1;
+            block.rows.resize(block.steps * self.row_width(), 0.0);
+        }
+    }
+
     /// Adds the steps of some intervals, with their weights at zero.
     fn append(&self, samples: Range<usize>, parameters: Parameters, block: &mut Block) {
         let mut first = samples.start;
-        if first == 0 && self.starts_gently && self.stepping.lead_in == 0 {
-            self.append_alike(0..1, &split(&self.input_times, 8 + 5 * self.substeps(0), 5), parameters, block);
-            first = 1;
+        if first == self.stepping.first && self.starts_gently && self.stepping.lead_in == 0 {
+            let graded = split(&self.input_times, 8 + 5 * self.substeps(first), 5);
+            self.append_alike(first..first + 1, &graded, parameters, block);
+            first += 1;
         }
         // Neighbours with as many substeps share their moments, and are filled a column at a time.
         while first < samples.end {
@@ -200,10 +224,10 @@ impl<'r> Schedule<'r> {
                 Times::Stamps(_) => lengths.fill(samples.clone().map(length)),
             }
             for (time, moment) in moments.iter().enumerate() {
-                for (channel, Input { signal, hold, delay }) in record.inputs.iter().enumerate() {
+                for (channel, Input { signal, hold, delay, before }) in record.inputs.iter().enumerate() {
                     let place = substep * width + 1 + time * record.inputs.len() + channel;
                     let column = Column { rows, stride, place, samples: samples.clone() };
-                    let delayed = |delay| Delayed { record, signal, hold: *hold, delay };
+                    let delayed = |delay| Delayed { record, signal, hold: *hold, delay, before: *before };
                     match *delay {
                         None => hold.fill(column, record, signal, moment),
                         Some(Delay::Fixed(delay)) => delayed(delay).fill(column, *span, moment.share),

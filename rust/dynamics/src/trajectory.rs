@@ -9,7 +9,7 @@ use crate::stiffness::Watch;
 use crate::system::{Purpose, System, is_finite};
 
 pub struct Trajectory {
-    /// `[sample][output]`, and NaN from the divergence on.
+    /// `[sample][output]`: zero before the run begins, and NaN from a divergence on.
     pub outputs: Vec<f64>,
     /// The first sample at which an output or a state is not finite.
     pub diverged_at: Option<usize>,
@@ -48,13 +48,14 @@ fn roll_out(
     let (mut spare, mut trace) = (Block::default(), Trace::default());
     let (mut before, mut watch) = (batch.clone(), Watch::new(system, schedule, 1).excusing(is_rescue));
     let mut outputs = Vec::with_capacity(samples * width);
+    outputs.resize(schedule.first() * width, 0.0);
     for index in 0..schedule.blocks() {
         cancel.check()?;
         let block = schedule.block(index, &|index| values[index], &mut spare);
         before.copy_values_from(&batch);
         kernel.run(&mut batch, &block.rows, block.steps, &mut trace);
         let start = outputs.len();
-        outputs.resize(block.samples.end * width, 0.0);
+        outputs.resize(start + block.samples.len() * width, 0.0);
         for output in 0..width {
             let (series, rows) = (trace.series(0, output), outputs[start..].chunks_exact_mut(width));
             rows.zip(&block.sample_steps).for_each(|(row, &step)| row[output] = series(step));

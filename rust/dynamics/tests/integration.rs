@@ -36,11 +36,11 @@ fn schedule(
     let record = Record {
         samples,
         times: Times::Even(dt),
-        inputs: vec![Input { signal: input.into(), hold, delay: None }],
+        inputs: vec![Input { signal: input.into(), hold, delay: None, before: None }],
         targets,
         periodic: false,
     };
-    Schedule::new(record, scheme, Stepping { substeps, usual_interval: None, lead_in: 0 })
+    Schedule::new(record, scheme, Stepping { substeps, usual_interval: None, lead_in: 0, first: 0 })
 }
 
 fn run(system: &System, input: &[f64], hold: Hold, dt: f64, substeps: usize, values: [f64; 2]) -> Trajectory {

@@ -29,6 +29,7 @@ def read(
     *,
     hold: str | Sequence[str | None] | Mapping[str, str | None] | None = None,
     periodic: bool = False,
+    before: float | Mapping[str, float] | None = None,
     fill: str | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -52,6 +53,7 @@ def read(
         dt: The time between samples, or the name of a column or variable that holds it, in place of `time`.
         hold: As for `Data`.
         periodic: As for `Data`.
+        before: As for `Data`.
         fill: How to fill missing inputs: "zoh" repeats the last value, and "linear" joins its neighbours.
         separator: One character, "tab", or "space" for any run of blanks.
         decimal: "." or ",". The other one then groups thousands.
@@ -108,7 +110,7 @@ def read(
                     )
                 values[position] = filled(column, np.arange(len(column), dtype=float) if times is None else times, fill)
         signals = (_signals(table, chosen, values, symbol) for chosen, symbol in ((u, "u"), (y, "y")))
-        data = Data(*signals, dt=dt, t=times, hold=hold, periodic=periodic)
+        data = Data(*signals, dt=dt, t=times, hold=hold, periodic=periodic, before=before)
     for notice in [*table.notices[:3], *([] if 0 in u + y + t else labelled_rows(table, options))]:
         warn(f"In {os.fspath(path)!r}, {notice}")
     return data

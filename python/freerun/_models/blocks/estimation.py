@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._base.errors import FreerunError
+from ..._estimation.training import Training
 from ..._search import Control, Halted, Result
-from ..lagged import Training
 from . import named
 from .fitter import Trial
 from .fitting import Fitting
@@ -15,15 +15,13 @@ from .noise import NoiseSearch, NoisyChain
 from .units import in_users_units, scaled
 
 
-class Estimate(NamedTuple):
+class Found(NamedTuple):
     fitting: Fitting
     """It has the scales, and its `kernels` have the counts of evaluations and failures, beside those of `search`."""
     trial: Trial
     """Between scaled signals, with states for each record that is longer than its delay."""
     noise: NoisyChain | None
     search: Result | None
-    whitener: tuple[float, ...]
-    """(1, d1, d2, ...), such that e[t] + d1 e[t-1] + ... is the innovation of the output error e."""
     notes: list[str]
 
 
@@ -37,7 +35,7 @@ def estimate(
     polish: bool = True,
     ranges: Any = None,
     threads: int | None = None,
-) -> Estimate:
+) -> Found:
     """The best chain of that form. After a halt it is the best so far, and `control.status` says why.
 
     `criterion="one_step"` refits it by prediction error, with an autoregressive noise on the output. The likelihood of
@@ -77,8 +75,7 @@ def estimate(
     elif form.process_noise and control.status:
         fitting.notes.append("The fit stopped before it reached the process noise, so the curve is blurred by that.")
     trial = trial or fitting.after_halt(polish or method is None)
-    whitener = tuple(weight / fitting.whitener[0] for weight in fitting.whitener)
-    return Estimate(fitting, trial, noise, result, whitener, fitting.notes)
+    return Found(fitting, trial, noise, result, fitting.notes)
 
 
 def _by_named_method(method: Any, fitting: Fitting, ranges: Any) -> tuple[list[Trial], Result]:

@@ -14,8 +14,8 @@ from ..._data import Data
 from ..._data.experiment import Experiment
 from ..._estimation.autocorrelation import autocorrelation_time
 from ..._estimation.robust import huber_thresholds
+from ..._estimation.training import Training
 from ..._search import Control
-from ..lagged import Training
 from ..narx import Linear
 from .chain import Chain
 from .curves import Curve, Polynomial, Spline, Static
@@ -108,7 +108,10 @@ class Fitting:
     def _fit_linear(self, order: int | None, data: list[Data], weights: Any, loss: Any) -> Linear:
         try:
             with warnings.catch_warnings(action="ignore", category=FreerunWarning):
-                return Linear(order).fit(data, loss=loss, weights=weights, threads=self.kernels.threads, progress=False)
+                # It is only the start, so most of a time limit is left for the search itself.
+                limit = max(self.control.seconds_left / 4, 1e-3) if self.control.options.time_limit else None
+                options: dict[str, Any] = {"threads": self.kernels.threads, "progress": False, "time_limit": limit}
+                return Linear(order).fit(data, loss=loss, weights=weights, **options)
         except Interrupted as stop:
             self.control.is_interrupted = True
             if isinstance(stop.best, Linear):

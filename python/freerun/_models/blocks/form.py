@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from ..._base.errors import FreerunError, whole_number
-from ..lagged.lags import LONGEST_LAG
+from ..lags import LONGEST_LAG
 from .curves import Shape, Spline, restored_shape
 
 HIGHEST_ORDER = 30

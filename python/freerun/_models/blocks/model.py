@@ -1,38 +1,39 @@
-"""The calls that the block models share."""
+"""What the block models share."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from ..._base.arrays import Array
-from ..._base.errors import FreerunError, finite_number, unknown_name, whole_number
-from ..._base.settings import as_threads
+from ..._base.errors import FreerunError, finite_number, unknown_name
 from ..._data import Data, Records, as_records
+from ..._data.experiment import Experiment
 from ..._display.text import aligned
-from ..._estimation.report import heading
-from ..._estimation.robust import check_loss
+from ..._engine.kalman import predictions
+from ..._engine.run import free_run
+from ..._engine.system import CovarianceFactor, Curve, System, TrainingSummary
+from ..._estimation.estimate import Context, Estimate
 from ..._estimation.score import Score
+from ..._estimation.training import Training
 from ..._estimation.uncertainty import error_text
-from ..._search import Control, Options
-from ...optimizers import Optimizer
-from ..base import DEFAULT_WARMUP, FreeRun
-from ..lagged import Framed
+from ..._search import check_optimizer
+from ..blackbox import BlackBox
 from . import workflow
 from .curves import Static
 from .filters import MOST_BEND, Filter
-from .fitted import Fitted
+from .fitted import Fitted, jacobian_by_values
 from .form import Form
 from .readback import ProcessNoise, StaticBlock, linear_block
 
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
-
-class BlockModel(Framed):
+class BlockModel(BlackBox):
     """A chain of linear filters and static curves, from one input to one output."""
 
+    _own_options = frozenset(["runs", "ranges"])
     _layout: ClassVar[str]
     _form: Form
     _known: Fitted | None = None
@@ -48,9 +49,9 @@ class BlockModel(Framed):
         """From the input on: a `LinearBlock` for each filter, and a callable `StaticBlock` for each curve."""
         chain, start = self._fitted.chain, self._fitted.start
         return tuple(
-            StaticBlock(block, (start.lows[place], start.highs[place]))
+            StaticBlock(block, (start.lows[place], start.highs[place]), self._digits)
             if isinstance(block, Static)
-            else linear_block(block, chain.delay * (place == min(chain.filters)), self._dt)
+            else linear_block(block, chain.delay if place == min(chain.filters) else 0, self._summary.dt, self._digits)
             for place, block in enumerate(chain.blocks)
         )
 
@@ -77,58 +78,14 @@ class BlockModel(Framed):
         """The process noise, if the model was fitted with it."""
         if not (noise := self._fitted.noise):
             return None
-        return ProcessNoise(abs(noise.colour.taps[0]), linear_block(noise.colour, 0, self._dt), noise.output_std)
+        return ProcessNoise(
+            abs(noise.colour.taps[0]), linear_block(noise.colour, 0, self._summary.dt), noise.output_std
+        )
 
     @property
     def params(self) -> dict[str, float]:
         """Each block's values. A filter's are b0, b1, ... over 1, a1, ... and come after the delay."""
         return self._fitted.chain.params
-
-    def fit(
-        self,
-        data: Records,
-        *,
-        seed: int | None = None,
-        method: Optimizer | None = None,
-        polish: bool = True,
-        ranges: Mapping[str, tuple[float, float]] | None = None,
-        loss: Literal["squares", "huber"] = "squares",
-        weights: Any = None,
-        runs: int = 1,
-        executor: "Executor | None" = None,
-        threads: int | None = None,
-        progress: bool | None = None,
-    ) -> Self:
-        """A new model, with the blocks that give the least free-run error on `data`.
-
-        Args:
-            data: An evenly sampled record with one input and one output, or a list of them.
-            seed: One seed gives one result, on any number of threads. Left out, one is drawn and reported.
-            method: An optimiser from `fr.optimizers`, in place of the default search. It needs the orders and
-                the curves' sizes, and searches only among stable filters.
-            polish: Whether to follow `method` with Gauss-Newton steps. The default search is made of them.
-            ranges: Makes `method` search the coefficients themselves, as Worden et al. do, with every record
-                from rest. Give a `(low, high)` pair for each of "denominator", "numerator" and "curve".
-            loss: "huber" counts large errors by their size, not their square, which resists wild samples.
-            weights: What each sample's squared error counts for. For a list of records, a list of those.
-            runs: How many independent runs `method` makes. The best gives the model, and `search.runs` has each.
-            executor: A `concurrent.futures.Executor` to hand each of those runs to, for the same result.
-            threads: How many to use. Left out, every core, and one for each run under an executor.
-            progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
-
-        Raises:
-            Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
-        """
-        check_loss(loss)
-        if method is None and (ranges is not None or runs != 1 or executor is not None):
-            raise FreerunError("executor, ranges and runs are for a named method, such as method=fr.optimizers.SADE().")
-        with Control(Options(method, seed, runs, None, None, None, progress, executor), tuple) as control:
-            request = workflow.Request(self._form, data, weights, polish, ranges, loss, as_threads(threads))
-            found, search = workflow.fit(request, control)
-        model = self._with(found) if found else None
-        if model:
-            model._search = search
-        return control.delivered(model)
 
     def simulate(
         self,
@@ -157,13 +114,9 @@ class BlockModel(Framed):
 
         They come after the delay. For a list of records, it is a list of such dicts.
         """
-        found = []
+        system, names, found = self._lowered, [f"z{place}" for place in range(1, len(self._layout))], []
         for record in as_records(data):
-            inner, late, window = self._shifted(record, warmup)
-            start = self._fitted.warmed(inner, max(window - late, 0), None)
-            states = self._fitted.equations.states(inner, initial=start)
-            names = (f"z{place}" for place in range(1, len(self._layout)))
-            found.append({name: np.pad(states[name], (late, 0), "edge")[: len(record)] for name in names})
+            found.append(free_run(system, system.experiment(record, warmup != 0), warmup, None, names).signals)
         return found[0] if isinstance(data, Data) else found
 
     def with_params(self, /, **values: float) -> Self:
@@ -184,83 +137,93 @@ class BlockModel(Framed):
             if not np.abs([0, *changed.bends]).max() < MOST_BEND - 0.1:
                 raise FreerunError(f"Those values would give {label} a pole on or outside the unit circle.")
             chain = chain.replacing(place, changed)
-        return (
-            self._with(replace(self._fitted, chain=chain, frame=replace(self._frame, report=None))) if values else self
-        )
-
-    def __str__(self) -> str:
-        if self._known is None:
-            return f"{type(self).__name__}, not yet fitted"
-        rows = [
-            *zip(self._fitted.chain.labels, map(str, self.blocks), strict=True),
-            *[("offset", f"{self.offset:.6g}")] * bool(self.offset),
-        ]
-        if noise := self.noise:
-            rows.append(
-                ("noise", f"{noise.std:.4g} into the curve, as {noise.colour}; {noise.output_std:.4g} on the output")
-            )
-        errors = [(name, f"{self.params[name]:.6g}", error_text(error)) for name, error in self.stderr.items()]
-        facts = [("Sample time", f"{self._dt:g}")] if self._dt else []
-        facts += self.report.scores() + self.report.facts() if self.report else []
-        lines = [
-            heading(type(self).__name__, self.inputs, self.outputs, self.report),
-            "",
-            *aligned(rows),
-            "",
-            *[*aligned(errors), ""] * bool(errors),
-            *aligned(facts),
-        ]
-        return "\n".join(lines).rstrip()
-
-    __repr__ = __str__
+        return self._with(replace(self._fitted, chain=chain)) if values else self
 
     def _with(self, fitted: Fitted) -> Self:
-        model = object.__new__(type(self))
-        model._form, model._known, model._known_frame = self._form, fitted, fitted.frame
+        model = self._changed()
+        model._known = fitted
+        return model
+
+    def __copy__(self) -> Self:
+        model = super().__copy__()
+        vars(model).pop("_averaged", None)
+        return model
+
+    @cached_property
+    def _averaged(self) -> Self:
+        model = copy.copy(self)
+        model._known = self._fitted.averaged
         return model
 
     def _under(self, noise: str) -> Self:
         if noise not in ("off", "mean"):
             raise unknown_name("noise", noise, ["off", "mean"])
-        return self._with(self._fitted.averaged) if noise == "mean" else self
+        return self._averaged if noise == "mean" else self
 
-    def _shifted(self, record: Data, warmup: int | None) -> tuple[Data, int, int]:
-        """The record as the chain meets it after the delay, how many first samples that leaves out, and the warm-up."""
-        late = 0 if record.periodic else self.delay
-        if warmup is None:
-            needs_one = record.y is not None and not record.periodic
-            warmup = min(max(DEFAULT_WARMUP, late + DEFAULT_WARMUP // 2), len(record) // 4) if needs_one else 0
-        warmup = whole_number(warmup, "warmup", 0, len(record))
-        inputs, measured = self._signals(record, warmup > 0)
-        if record.periodic:
-            return Data(np.roll(inputs[:, 0], self.delay), measured, periodic=True), 0, warmup
-        kept = max(len(record) - late, 1)
-        return Data(inputs[:kept, 0], None if measured is None else measured[-kept:]), late, warmup
+    def _check_method(self, method: Any) -> None:
+        check_optimizer(method)
 
-    def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
-        inner, late, warmup = self._shifted(record, warmup)
-        start = self._fitted.warmed(inner, max(warmup - late, 0), initial)
-        outputs, diverged_at, _ = self._fitted.equations._free_run(inner, 0, start)
-        if not late:
-            return FreeRun(outputs, diverged_at, warmup)
-        # Until the delay has passed, the output owes everything to inputs from before the record.
-        before = np.full((late, 1), self._fitted.start.before)
-        if (measured := self._signals(record, warmup > 0)[1]) is not None:
-            seen = measured[: min(warmup, late)]
-            before[:] = seen[np.isfinite(seen)].mean() if np.isfinite(seen).any() else before
-        end = None if diverged_at is None or diverged_at + late >= len(record) else diverged_at + late
-        return FreeRun(np.concatenate([before, outputs])[: len(record)], end, warmup)
+    def _shares_runs(self, method: Any) -> bool:
+        return method is not None
 
-    def _predictions(self, record: Data, horizon: int) -> Array:
-        inner, late, _ = self._shifted(record, len(record))
-        outputs = self._fitted.averaged.equations._predictions(inner, horizon)
-        return np.concatenate([np.full((late, 1), self._fitted.start.before), outputs])[: len(record)]
+    def _identify(self, training: Training, context: Context) -> Estimate:
+        if context.method is None and (context.ranges is not None or context.control.options.runs != 1):
+            raise FreerunError("ranges and runs are for a named method, such as method=fr.optimizers.SADE().")
+        estimate = workflow.fit(self._form, training, context)
+        return replace(estimate, model=self._with(estimate.model))
+
+    def _system(self) -> System:
+        fitted, (input,), (output,) = self._fitted, self.inputs, self.outputs
+        blocks = {f"block {place}": block for place, block in enumerate(self.blocks)}
+        return fitted.system(
+            input,
+            output,
+            size=len(self.params),
+            formulas=lambda _: fitted.formulas(input, output, self._digits),
+            covariance=self._mapped_covariance if self._errors and not self._errors.factor else None,
+            predictor=self._mean_predictions if fitted.noise else None,
+            curves={name: Curve(own, own.span) for name, own in blocks.items() if isinstance(own, StaticBlock)},
+            filters={name: own.frequency_response for name, own in blocks.items() if not isinstance(own, StaticBlock)},
+            notes=("The process noise is off, as in simulate.",) if fitted.noise else (),
+        )
+
+    def _mean_predictions(self, system: System, experiment: Experiment, horizon: int) -> Array:
+        return predictions(replace(self._averaged._lowered, values=system.values), experiment, horizon)
+
+    def _mapped_covariance(self) -> CovarianceFactor:
+        assert self._errors
+        fitted, chain = self._fitted, self._fitted.chain
+        factor = self._errors.mapped_back(
+            [*chain.params], jacobian_by_values(chain, lambda own: [*own.params.values()])
+        )
+        jacobian = jacobian_by_values(chain, lambda own: [*fitted.system_values(own).values()])
+        return CovarianceFactor([*fitted.system_values(chain)], jacobian @ factor)
+
+    @property
+    def _digits(self) -> int:
+        return self._fitted.digits(self._summary.spreads[0])
+
+    def _value_rows(self) -> list[tuple[str, ...]]:
+        params = self.params
+        return [(name, f"{params[name]:.{self._digits}g}", error_text(error)) for name, error in self.stderr.items()]
+
+    def _body(self) -> list[str]:
+        rows = list(zip(self._fitted.chain.labels, map(str, self.blocks), strict=True))
+        if self.offset:
+            rows.append(("offset", f"{self.offset:.{self._digits}g}"))
+        if noise := self.noise:
+            told = f"{noise.std:.4g} into the curve, as {noise.colour}; {noise.output_std:.4g} on the output"
+            rows.append(("noise", told))
+        values = self._value_rows()
+        return [*aligned(rows), "", *aligned(values)] if values else aligned(rows)
 
     def _describe(self) -> dict[str, Any]:
         return {"form": self._form.describe(), "fit": self._known and self._known.describe()}
 
     @classmethod
-    def _restore(cls, description: dict[str, Any]) -> Self:
+    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
         model = object.__new__(cls)
         model._form = Form.restore(cls._layout, description["form"])
-        return model if description["fit"] is None else model._with(Fitted.restore(cls._layout, description["fit"]))
+        if training:
+            model._known = Fitted.restore(cls._layout, description["fit"])
+        return model

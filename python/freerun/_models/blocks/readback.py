@@ -21,6 +21,8 @@ class LinearBlock:
     """The first linear block's begins with the model's delay, as zeros."""
     denominator: Array
     dt: float | None
+    digits: int = field(default=6, repr=False)
+    """How many its printed form needs."""
 
     @property
     def poles(self) -> NDArray[np.complex128]:
@@ -37,7 +39,8 @@ class LinearBlock:
 
     def __str__(self) -> str:
         late = int(np.argmax(self.numerator != 0))
-        return f"z^-{late} " * bool(late) + f"({_series(self.numerator[late:])}) / ({_series(self.denominator)})"
+        ratio = f"({_series(self.numerator[late:], self.digits)}) / ({_series(self.denominator, self.digits)})"
+        return f"z^-{late} {ratio}" if late else ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,7 @@ class StaticBlock:
     _curve: Static = field(repr=False)
     span: tuple[float, float]
     """The least and the greatest input that it had in training."""
+    digits: int = field(default=6, repr=False)
 
     def __call__(self, z: Any) -> Array:
         return np.asarray(self._curve(as_floats(z, "The curve's input")))[()]
@@ -64,7 +68,9 @@ class StaticBlock:
     def __str__(self) -> str:
         if (knots := self.knots) is not None:
             return f"spline with {len(knots)} knots from {knots[0]:.4g} to {knots[-1]:.4g}"
-        return f"{self._curve.shape!r}: " + ", ".join(f"{name} {value:.6g}" for name, value in self.params.items())
+        return f"{self._curve.shape!r}: " + ", ".join(
+            f"{name} {value:.{self.digits}g}" for name, value in self.params.items()
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +84,17 @@ class ProcessNoise:
     """Of the white noise on the measured output."""
 
 
-def linear_block(block: Filter, delay: int, dt: float | None) -> LinearBlock:
-    return LinearBlock(np.r_[np.zeros(delay), block.numerator], block.denominator, dt)
+def linear_block(block: Filter, delay: int, dt: float | None, digits: int = 6) -> LinearBlock:
+    return LinearBlock(np.r_[np.zeros(delay), block.numerator], block.denominator, dt, digits)
 
 
 def _largest_first(roots: NDArray[Any]) -> NDArray[np.complex128]:
     return roots.astype(complex)[np.lexsort((-roots.imag, -np.abs(roots).round(12)))]
 
 
-def _series(coefficients: Array) -> str:
-    rest = (f" {'-' if value < 0 else '+'} {abs(value):.6g} z^-{lag}" for lag, value in enumerate(coefficients[1:], 1))
-    return f"{coefficients[0]:.6g}" + "".join(rest)
+def _series(coefficients: Array, digits: int) -> str:
+    rest = (
+        f" {'-' if value < 0 else '+'} {abs(value):.{digits}g} z^-{lag}"
+        for lag, value in enumerate(coefficients[1:], 1)
+    )
+    return f"{coefficients[0]:.{digits}g}" + "".join(rest)

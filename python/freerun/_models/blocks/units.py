@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.arrays import Array
-from ..lagged import Training
+from ..._estimation.training import Training
 from .chain import Block, Chain
 from .curves import Static
 from .filters import DELAYS, Filter

@@ -1,5 +1,6 @@
 """A GP-NARX fit from start to end, and the width of its bands."""
 
+import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,9 +10,10 @@ import numpy as np
 from ..._base.arrays import Array, Mask
 from ..._engine.bands import deviations
 from ..._estimation.robust import huber_thresholds
+from ..._estimation.training import Training
 from ..._search import Control
 from ..._search.blas import one_blas_thread
-from ..lagged import Lag, Training
+from ..lags import Lag
 from ..narx.delays import likely_delays
 from .kernels import parts_of
 from .lag_sets import LagForm, lag_sets, longest_lag
@@ -77,6 +79,7 @@ def fit_process(
     stated = Selection(used, signals, lead, parts_of(kernel), criterion == "one_step", control)
 
     # The matrices are small enough that a second thread of linear algebra only gets in the way.
+    importlib.import_module(".regressor", __package__)  # Its libraries must be loaded before their threads are limited.
     with one_blas_thread():
         stated.search(sets, polish)
         selection = _reweighted(stated, sets, polish) if loss == "huber" else stated

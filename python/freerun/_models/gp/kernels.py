@@ -1,4 +1,4 @@
-"""The kernels that can be saved and run, and their hyperparameters by marginal likelihood.
+"""The kernels that can be saved and run, and their marginal likelihood.
 
 Equations are numbered as in Rasmussen and Williams, Gaussian Processes for Machine Learning (2006).
 """
@@ -11,7 +11,6 @@ import numpy as np
 
 from ..._base.arrays import Array, Mask
 from ..._base.errors import FreerunError, unknown_name
-from ..._search import Control
 
 SMOOTHNESS = {"rbf": np.inf, "matern32": 1.5, "matern52": 2.5}
 """The Matern order of each stationary kernel."""
@@ -19,8 +18,6 @@ SMOOTHNESS = {"rbf": np.inf, "matern32": 1.5, "matern52": 2.5}
 _VARIANCES = (1e-6, 1e6)
 _LENGTHS = (1e-2, 1e5)
 _NOISES = (1e-9, 1e1)
-_ROUGHLY = {"maxfun": 80, "ftol": 1e-5}  # For L-BFGS-B, where cross-validation will judge the result.
-_FULLY = {"maxcor": 100, "ftol": 1e-7}  # A long history costs nothing beside a likelihood, and saves many of them.
 
 
 def parts_of(name: str) -> tuple[str, ...]:
@@ -155,42 +152,3 @@ def _stationary(part: str, variance: float, a: Array, b: Array) -> tuple[Array, 
 def usual_length(dimensions: int) -> float:
     """Somewhat more than the distance between two standardised points, which is about sqrt(2 D)."""
     return 2 * float(np.sqrt(dimensions))
-
-
-def likeliest_kernel(
-    parts: tuple[str, ...], points: Array, targets: Array, weights: Array, has_prior: bool, control: Control
-) -> tuple[Kernel, float]:
-    """The kernel of greatest marginal likelihood, and the logarithm of that. If `control` halts, the best so far.
-
-    With `has_prior`, each length scale is log-normal about the usual length, with a factor of e for its spread.
-
-    The search starts there, with noise at -20 dB, which is middling for a measured record. From such long scales a
-    function with no linear part looks like noise. So if most of the variance goes unexplained, it starts again from
-    a fifth of them, which can see a few wiggles across the data.
-    """
-    from scipy.optimize import minimize
-
-    best = first = Kernel.first(parts, points.shape[1], usual_length(points.shape[1]), 0.01)
-    greatest = -np.inf
-    is_length = first.is_length
-    bounds = np.log([_LENGTHS if own else _VARIANCES for own in is_length[:-1]] + [_NOISES])
-
-    def objective(logs: Array) -> tuple[float, Array]:
-        nonlocal best, greatest
-        control.check()
-        kernel = Kernel(parts, tuple(logs.tolist()))
-        value, gradient = kernel.likelihood(points, targets, weights)
-        if has_prior:
-            deviations = np.where(is_length, logs - first.logs, 0)
-            value -= deviations @ deviations / 2
-            gradient -= deviations
-        if value > greatest:
-            best, greatest = kernel, value
-        return min(-value, 1e9), -gradient  # The line search cannot step back from an infinite value.
-
-    options = _ROUGHLY if has_prior else _FULLY
-    with control.stoppable():
-        minimize(objective, first.logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        if best.noise > 0.5 and is_length.any():
-            minimize(objective, first.stretched(0.2).logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return best, greatest

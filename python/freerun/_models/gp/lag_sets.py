@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._base.errors import FreerunError
-from ..lagged import Lag, Lags, Training
-from ..lagged.lags import LONGEST_LAG, lags_of
+from ..._estimation.training import Training
+from ..lags import LONGEST_LAG, Lag, Lags, lags_of
 
 _MOST_CHOSEN = 48  # Each lag has a length scale to fit, and a few hundred samples cannot settle many more.
 _MOST_STATED = 300  # One for every two samples that those are fitted to.

@@ -12,8 +12,7 @@ from ..._base.arrays import Array, Mask
 from ..._base.errors import whole_number
 from ..._base.settings import backend
 from ..._io.json import restored
-from ..lagged import Lag
-from ..lagged.lags import LONGEST_LAG
+from ..lags import LONGEST_LAG, Lag
 from .kernels import Kernel, parts_of
 
 _MOST_POINTS = 3000  # In a saved process, whose covariance matrix will be built. No fit makes one so large.

@@ -1,27 +1,29 @@
 """`GPNARX`."""
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ..._base.arrays import Array, Mask
-from ..._base.errors import FreerunError, positive_number, unknown_name, whole_number
-from ..._base.settings import as_threads
-from ..._data import Data, Records
+from ..._base.errors import positive_number, unknown_name, whole_number
+from ..._data.experiment import Experiment
 from ..._display.text import aligned
-from ..._estimation.report import heading
-from ..._estimation.robust import check_loss
+from ..._engine.builder import Builder
+from ..._engine.formulas import Formulas, Function, Signal, total
+from ..._engine.graph import Expansion
+from ..._engine.run import FreeRun
+from ..._engine.system import System, TrainingSummary
+from ..._estimation.estimate import Context, Estimate
+from ..._estimation.training import Training
 from ..._io.json import restored
-from ..._search import Control
-from ..lagged import Frame, Lagged, Lags, LagsLike, Training
+from ..blackbox import Lagged, Reader, Recursion
+from ..lags import Lags, LagsLike
 from .fitting import Scaling, fit_process, sampled_spread
 from .kernels import Kernel, parts_of
 from .lag_sets import LagForm
 from .member import Member, averaged
-from .wild import without_wild
 
 
 class GPNARX(Lagged):
@@ -45,6 +47,8 @@ class GPNARX(Lagged):
     _family = "gpnarx"
     _members: tuple[Member, ...] = ()
     _scaling: Scaling
+    _fixed_lags: Mapping[str, list[int]] = {}
+    """For a grey box: the inputs that are read at just those lags."""
     _held_out: tuple[Training, Array] | None = None
     """Just after a fit: the records that it used, and the free run through each block by the fit to the others."""
 
@@ -91,100 +95,12 @@ class GPNARX(Lagged):
             raise self._unfitted()
         return self._members
 
-    def fit(
-        self,
-        data: Records,
-        *,
-        seed: int | None = None,
-        method: None = None,
-        polish: bool = True,
-        loss: Literal["squares", "huber"] = "squares",
-        threads: int | None = None,
-        progress: bool | None = None,
-    ) -> Self:
-        """A new model: the average of the few processes that run best on held-out blocks of `data`.
-
-        Args:
-            data: An evenly sampled record, or a list of them. No lag reads across a join or a gap.
-            seed: The fit draws nothing at random, so this changes nothing.
-            method: There is only one.
-            polish: Without it, this is the one process with the greatest marginal likelihood, with no prior.
-                That is the method of Worden et al., and it often overfits.
-            loss: "huber" leaves wild samples out.
-            threads: How many to use. Left out, every core.
-            progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
-
-        Raises:
-            Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
-        """
-        if method is not None:
-            raise FreerunError(f"A GPNARX is fitted by its likelihood, and takes no method such as {method!r}.")
-        check_loss(loss)
-        with Control.plain(seed, progress) as control:
-            fitted = self._fit(
-                without_wild(data) if loss == "huber" else Training.of(data),
-                {},
-                polish,
-                loss,
-                as_threads(threads),
-                control,
-            )
-        return control.delivered(fitted)
-
-    def _fit(
-        self,
-        training: Training,
-        fixed: Mapping[str, list[int]],
-        polish: bool,
-        loss: str,
-        threads: int | None,
-        control: Control,
-    ) -> Self | None:
-        found = fit_process(
-            self._form, self._kernel, training, control, fixed=fixed, polish=polish, loss=loss, threads=threads
-        )
-        model, training = copy.copy(self), found.training
-        model._members, model._scaling, model._held_out = found.members, found.scaling, (training, found.held_out)
-        lead, count = model.longest_lag, len(training.outputs)
-        runs = training.split(training.signals[:, :count].copy())
-        for run, inputs in zip(runs, training.split(training.signals[:, count:]), strict=True):
-            run[lead:] = np.nan_to_num(model._run_free(run[:lead], inputs), nan=1e100).clip(-1e100, 1e100)
-        counts = training.after(lead)[:, None]
-        report = training.report(np.concatenate(runs), counts, control.seed, loss, found.message, found.notes)
-        model._known_frame = training.frame(replace(report, evaluations=found.fits))
-        return model
-
-    def _mean_and_spread(self, record: Data, horizon: int | None, warmup: int | None, seed: int) -> tuple[Array, Array]:
-        if horizon:
-            mean, known = np.reshape(self.predict(record), (len(record), -1)), len(record)
-        else:
-            mean, _, known = self._checked_run(record, warmup, None)
-        lead, (inputs, measured), noise = (
-            self.longest_lag,
-            self._signals(record, known > 0),
-            np.array(self._scaling.noise),
-        )
-        outputs = np.where(np.isnan(measured), mean, measured) if horizon and measured is not None else mean
-        signals = self._standardised(np.nan_to_num(outputs), inputs).clip(-1e6, 1e6)
-        before = np.arange(-lead, 0) % len(signals) if record.periodic else np.zeros(lead, int)
-        signals = np.concatenate([signals[before], signals])
-        if horizon:
-            spread = np.sqrt(
-                noise**2 + sum(each.share * each.standard_deviations(signals, lead) ** 2 for each in self._fits)
-            )
-        else:
-            is_fed = np.tile(np.arange(len(signals))[:, None] < lead + known, len(noise))
-            spread = sampled_spread(self._fits, signals, is_fed, lead, noise, seed) * self._scaling.widening
-            # The warm-up's outputs are the measured ones, whatever the process makes of the past before them.
-            spread[:known] = np.minimum(spread[:known], noise)
-        return mean, spread * self._scaling.spreads[: len(noise)]
-
     def with_params(self, /, **values: float) -> Self:
         """A copy with other hyperparameters, conditioned on the same points."""
         for name in values.keys() - set(self._labels()):
             raise unknown_name("parameter", name, self._labels())
         logs = {name: float(np.log(positive_number(value, name))) for name, value in values.items()}
-        labels, model = iter(self._labels()), copy.copy(self)
+        labels, model = iter(self._labels()), self._changed()
 
         def changed(kernel: Kernel) -> Kernel:
             return replace(kernel, logs=tuple(logs.get(next(labels), log) for log in kernel.logs))
@@ -192,86 +108,150 @@ class GPNARX(Lagged):
         model._members = tuple(
             each.with_kernels([changed(own.kernel) for own in each.posteriors]) for each in self._fits
         )
-        model._known_frame = replace(self._frame, report=None) if values else self._frame
-        return model
+        return model if values else self
 
-    def __str__(self) -> str:
-        if not self._members:
-            return f"GPNARX with the kernel {self._kernel}, not yet fitted"
-        rows = [("share", "noise", "lags")]
-        for member in self._members:
-            noises = (
-                own.kernel.noise**0.5 * spread
-                for own, spread in zip(member.posteriors, self._scaling.spreads, strict=False)
-            )
-            each = (
-                (name, [str(lag) for own, lag in member.lags if own == signal])
-                for signal, name in enumerate(self.outputs + self.inputs)
-            )
-            lags = (
-                f"{name} {', '.join(own if len(own) < 6 else [*own[:2], '...', own[-1]])}" for name, own in each if own
-            )
-            rows.append((f"{member.share:.2f}", ", ".join(f"{noise:.3g}" for noise in noises), "; ".join(lags)))
-        facts = [("Kernel", self._kernel), *([("Sample time", f"{self._dt:g}")] if self._dt else [])]
-        facts += self.report.scores() + self.report.facts() if self.report else []
-        return "\n".join(
-            [heading("GPNARX", self.inputs, self.outputs, self.report), "", *aligned(rows), "", *aligned(facts)]
+    def _identify(self, training: Training, context: Context) -> Estimate:
+        found = fit_process(
+            self._form,
+            self._kernel,
+            training,
+            context.control,
+            fixed=self._fixed_lags,
+            polish=context.polish,
+            criterion=context.criterion,
+            loss=context.loss,
+            threads=context.threads,
+        )
+        model = self._changed()
+        model._members, model._scaling = found.members, found.scaling
+        model._held_out = found.training, found.held_out
+        criterion = "one_step" if context.criterion == "one_step" else "free_run"
+        return Estimate(
+            model,
+            found.message,
+            criterion=criterion,
+            has_equation_error=True,
+            evaluations=found.fits,
+            notes=found.notes,
         )
 
-    __repr__ = __str__
+    def _recursions(self, build: Builder, read: Reader, param: Callable[[str, float], Any]) -> list[Recursion]:
+        centres, spreads, recursions = self._scaling.centres, self._scaling.spreads, []
+        for run, member in enumerate(self._fits):
+            z = [(read(run, lag) - centres[lag.signal]) * (1 / spreads[lag.signal]) for lag in member.lags]
+            values = []
+            for output, own in enumerate(member.posteriors):
+                terms = list[Any]()
+                for part, variance, lengths in own.kernel.terms():
+                    if part == "linear":
+                        terms.append(variance * float(own.weights.sum()))
+                        terms += [a * b for a, b in zip((variance * own.weights @ own.points).tolist(), z, strict=True)]
+                    else:
+                        terms.append(build.expansion(Expansion(part, lengths, own.points, variance * own.weights), z))
+                values.append(centres[output] + spreads[output] * total(terms))
+            recursions.append(Recursion(member.share, values))
+        return recursions
+
+    def _system(self) -> System:
+        size = sum(len(own.weights) for member in self._fits for own in member.posteriors)
+        return self._lagged_system(size=size, formulas=self._formulas, spread=self._spread)
+
+    def _formulas(self, numeric: bool) -> Formulas:
+        names, count = self.outputs + self.inputs, len(self.outputs)
+        found, meaning = Formulas(True, names), f"the mean of a Gaussian process with the kernel {self._kernel}"
+        advice = "A GPNARX is a sum over its training points, with no compact equations. Use to_c or to_latex."
+        runs = [list(self.outputs)]
+        if len(self._fits) > 1:
+            runs = [[found.fresh([f"{name}_{n + 1}"]) for name in self.outputs] for n in range(len(self._fits))]
+            for output, name in enumerate(self.outputs):
+                terms = [member.share * found.signal(own[output]) for member, own in zip(self._fits, runs, strict=True)]
+                found.equate(found.signal(name), total(terms))
+        for member, own in zip(self._fits, runs, strict=True):
+            reads = tuple(Signal(own[signal] if signal < count else names[signal], lag) for signal, lag in member.lags)
+            for name in own:
+                found.equate(found.signal(name), found.leaf("function", Function("GP", reads, meaning, advice)))
+        return found
+
+    def _spread(self, system: System, experiment: Experiment, run: FreeRun | None, mean: Array, seed: int) -> Array:
+        lead, noise, measured = self.longest_lag, np.array(self._scaling.noise), experiment.measured
+        inputs = np.array(experiment.inputs).reshape(-1, len(experiment)).T
+        outputs = mean if run or measured is None else np.where(np.isnan(measured), mean, measured)
+        # So far out that only the linear part is left, and its square is still finite.
+        signals = self._standardised(np.nan_to_num(outputs), inputs).clip(-1e6, 1e6)
+        before = np.arange(-lead, 0) % len(signals) if experiment.periodic else np.zeros(lead, int)
+        signals = np.concatenate([signals[before], signals])
+        if run:
+            known = max(run.start.first, 0)
+            is_fed = np.tile(np.arange(len(signals))[:, None] < lead + known, len(noise))
+            spread = sampled_spread(self._fits, signals, is_fed, lead, noise, seed) * self._scaling.widening
+            # The warm-up's outputs are the measured ones, whatever the process makes of the past before them.
+            spread[:known] = np.minimum(spread[:known], noise)
+        else:
+            variances = (each.share * each.standard_deviations(signals, lead) ** 2 for each in self._fits)
+            spread = np.sqrt(noise**2 + sum(variances))
+        return spread * self._scaling.spreads[: len(noise)]
+
+    def _stated(self) -> str:
+        return f" with the kernel {self._kernel}"
+
+    def _body(self) -> list[str]:
+        rows = [("share", "noise", "lags")]
+        for member in self._fits:
+            pairs = zip(member.posteriors, self._scaling.spreads, strict=False)
+            noises = ", ".join(f"{own.kernel.noise**0.5 * spread:.3g}" for own, spread in pairs)
+            reads = []
+            for signal, name in enumerate(self.outputs + self.inputs):
+                if lags := [str(lag) for own, lag in member.lags if own == signal]:
+                    reads.append(f"{name} {', '.join(lags if len(lags) < 6 else [*lags[:2], '...', lags[-1]])}")
+            rows.append((f"{member.share:.2f}", noises, "; ".join(reads)))
+        return aligned(rows)
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return [("Kernel", self._kernel), *super()._facts()]
 
     def _labels(self) -> list[str]:
         labels = []
         for number, lags in enumerate(self.lags, 1):
-            names = [
-                name
-                for part in parts_of(self._kernel)
-                for name in [f"{part} variance", *[f"{part} length {lag}" for lag in lags if part != "linear"]]
-            ]
+            names = []
+            for part in parts_of(self._kernel):
+                names.append(f"{part} variance")
+                if part != "linear":
+                    names += [f"{part} length {lag}" for lag in lags]
             for output in self.outputs:
-                prefix = f"{number}: " * (len(self._fits) > 1) + f"{output}: " * (len(self.outputs) > 1)
+                prefix = f"{number}: " if len(self._fits) > 1 else ""
+                if len(self.outputs) > 1:
+                    prefix += f"{output}: "
                 labels += [prefix + name for name in [*names, "noise variance"]]
         return labels
 
     def _standardised(self, outputs: Array, inputs: Array) -> Array:
         return (np.hstack([outputs, inputs]) - self._scaling.centres) / self._scaling.spreads
 
-    def _run(self, outputs: Array, inputs: Array, is_fed: Mask) -> Array:
-        return self._run_ahead(outputs, inputs, is_fed, 1)
-
-    def _run_ahead(self, outputs: Array, inputs: Array, is_fed: Mask, horizon: int) -> Array:
+    def _run_ahead(self, system: System, outputs: Array, inputs: Array, is_fed: Mask, horizon: int) -> Array:
         count = outputs.shape[1]
         with np.errstate(all="ignore"):
             run = averaged(self._fits, self._standardised(outputs, inputs), is_fed, self.longest_lag, horizon)
             return run * self._scaling.spreads[:count] + self._scaling.centres[:count]
 
     def _describe(self) -> dict[str, Any]:
-        form = {
-            "y_lags": self._form.y_lags.stated,
-            "u_lags": self._form.u_lags.stated,
-            "lag_multiplier": self._form.multiplier,
+        lags = {"y_lags": self._form.y_lags.stated, "u_lags": self._form.u_lags.stated}
+        form = lags | {"lag_multiplier": self._form.multiplier, "kernel": self._kernel}
+        if not self._members:
+            return {"form": form, "fit": None}
+        return {
+            "form": form,
+            "fit": {"scaling": asdict(self._scaling), "members": [m.describe() for m in self._members]},
         }
-        fit = self._members and {
-            "frame": asdict(self._frame),
-            "scaling": asdict(self._scaling),
-            "members": [each.describe() for each in self._members],
-        }
-        return {"form": form | {"kernel": self._kernel}, "fit": fit or None}
 
     @classmethod
-    def _restore(cls, description: dict[str, Any]) -> Self:
-        model, saved = cls(**description["form"]), description["fit"]
-        if saved is not None:
-            model._known_frame, model._scaling = frame, scaling = (
-                restored(Frame, saved["frame"]),
-                restored(Scaling, saved["scaling"]),
-            )
-            outputs, signals = len(frame.outputs), len(frame.outputs + frame.inputs)
+    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
+        model, saved = object.__new__(cls), description["fit"]
+        GPNARX.__init__(model, **description["form"])
+        if training:
+            model._scaling = scaling = restored(Scaling, saved["scaling"])
+            outputs, signals = len(training.outputs), len(training.outputs + training.inputs)
             model._members = tuple(Member.restore(own, model._kernel, outputs, signals) for own in saved["members"])
-            if (
-                [*map(len, vars(scaling).values())] != [signals, signals, outputs, outputs]
-                or min(scaling.spreads) < 1e-150
-                or not model._members
-            ):
+            sizes = [*map(len, vars(scaling).values())]
+            if sizes != [signals, signals, outputs, outputs] or min(scaling.spreads) < 1e-150 or not model._members:
                 raise ValueError("the scaling does not match the channels")
         return model

@@ -10,9 +10,10 @@ import numpy as np
 from ..._base.arrays import Array, Rows
 from ..._base.errors import FreerunError
 from ..._estimation.holdout import held_out_blocks
+from ..._estimation.training import Training
 from ..._search import Control
-from ..lagged import Lag, Training
-from .kernels import Kernel, likeliest_kernel
+from ..lags import Lag
+from .kernels import Kernel
 from .lag_sets import FEWEST_ROWS
 from .member import ROWS_IN_BLOCK, Member, Posterior, bounded, lagged
 
@@ -148,6 +149,8 @@ class Selection:
         total = 0.0
         for output in range(self.targets.shape[1]):
             rows = _evenly(self._rows(lags, output, self.lead), most_rows)
+            from .regressor import likeliest_kernel
+
             kernel, value = likeliest_kernel(self.parts, *self._samples(lags, output, rows), has_prior, self.control)
             kernels.append(kernel)
             total += value / len(rows)

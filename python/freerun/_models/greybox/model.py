@@ -1,49 +1,49 @@
 """`GreyBox`."""
 
 import copy
-import warnings
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from ..._base.arrays import Array
-from ..._base.errors import FreerunError, unknown_name, warn
-from ..._base.settings import as_threads
-from ..._data import Data, Ports, Records, measured_records
+from ..._base.errors import FreerunError, unknown_name
+from ..._data import Ports
 from ..._data.experiment import Experiment
-from ..._data.timing import discrete_interval
+from ..._data.timing import timed_for_ode
 from ..._display.text import aligned
 from ..._engine.bands import deviations
-from ..._estimation.report import Report, heading
-from ..._estimation.robust import check_loss
+from ..._engine.builder import Builder
+from ..._engine.domains import output_limits
+from ..._engine.formulas import Formulas, Function, formulas_of
+from ..._engine.kalman import predictions
+from ..._engine.run import FreeRun, downstream, free_run, upstream_run
+from ..._engine.system import System, TrainingSummary
+from ..._estimation.estimate import Context, Estimate
+from ..._estimation.report import heading
+from ..._estimation.training import Training
 from ..._estimation.uncertainty import Uncertainty
 from ..._io.json import restored
-from ..._search import Control
-from ..base import FreeRun, Model, restored_model
+from ..base import Model, fit_to, system_of
 from ..gp import GPNARX
-from ..gp.wild import is_wild
-from ..lagged import Training
 from ..narx import NARX, Linear
-from .correction import EXACT, Correction, Trial, blended, corrected
-from .physics import Physics, output_limits, physics_of, state_names
+from ..registry import described, restored_model
+from .correction import Correction
+from .fitting import blend_of
 
 _MODES = ("auto", "residual", "feature")
-# The share of the held-out squared error that a black part must save. Picked from many, it saves some by luck.
-_LEAST_GAIN = 0.15
 # The white box was fitted to the held-out blocks too, so their errors are a little small.
 _MARGIN = 1.15
 
 
 @dataclass(frozen=True)
 class Findings:
-    dt: float | None
     errors: tuple[float, ...]
     """The size that 95 % of the white box's training errors stayed within."""
     left: tuple[float, ...]
     """The same for the held-out errors with the black part."""
-    report: Report | None
 
 
 class GreyBox(Model):
@@ -62,6 +62,7 @@ class GreyBox(Model):
     """
 
     _family = "grey_box"
+    _refits_white = False
     _findings: Findings | None = None
     _corrections: tuple[Correction, ...] = ()
 
@@ -80,7 +81,7 @@ class GreyBox(Model):
         if mode not in _MODES:
             raise unknown_name("mode", mode, _MODES)
         self._white, self._black, self._mode = white, black or GPNARX(), mode
-        self._states = state_names(white, [states] if isinstance(states, str) else states)
+        self._states = _state_names(white, [states] if isinstance(states, str) else states)
 
     @property
     def white(self) -> Any:
@@ -101,249 +102,213 @@ class GreyBox(Model):
         """The white box's."""
         return self.white.params
 
-    @property
-    def report(self) -> Report | None:
-        return self._findings.report if self._findings else None
-
-    @property
-    def _input_ports(self) -> Ports:
-        return self._white._input_ports
-
-    @property
-    def _output_ports(self) -> Ports:
-        return self._white._output_ports
-
-    @property
-    def _dt(self) -> float | None:
-        return self._fitted.dt or self._white._dt
-
-    @property
-    def _fitted(self) -> Findings:
-        if self._findings is None:
-            raise FreerunError("This GreyBox has not been fitted. Use the model that fit returns.")
-        return self._findings
-
-    def fit(
-        self,
-        data: Records,
-        *,
-        seed: int | None = None,
-        method: Any = None,
-        polish: bool = True,
-        loss: Literal["squares", "huber"] = "squares",
-        threads: int | None = None,
-        progress: bool | None = None,
-    ) -> Self:
-        """A new model. `method` and `polish` are for the black part, and `seed` for a white box that needs a fit.
-
-        `loss="huber"` leaves out the samples that the white box misses wildly, and is passed on to its own fit.
-
-        Raises:
-            Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
-        """
-        if method is not None and isinstance(self._black, GPNARX):
-            raise FreerunError(f"A GPNARX is fitted by its likelihood, and takes no method such as {method!r}.")
-        check_loss(loss)
-        records, model = measured_records(data), copy.copy(self)
-        with Control.plain(seed, progress) as control:
-            options = {"seed": control.seed, "threads": as_threads(threads), "progress": progress}
-            if not self._white._is_ready:
-                try:
-                    model._white = self.white.fit(records, **options, **({"loss": loss} if loss == "huber" else {}))
-                except KeyboardInterrupt as stop:
-                    if (best := getattr(stop, "best", None)) is None:
-                        raise
-                    model._white, control.is_interrupted = best, True
-            model._fit_black(records, options | {"method": method, "polish": polish}, loss, control)
-        return control.delivered(model)
-
-    def _fit_black(self, records: list[Data], options: dict[str, Any], loss: str, control: Control) -> None:
-        runs = [physics_of(self._white, record, self._states, None, None, True) for record in records]
-        for place, physics in enumerate(runs):
-            if (sample := physics.run.diverged_at) is not None:
-                raise FreerunError(
-                    f"The white box diverges at sample {sample} of record {place}. Fit it to these records first."
-                )
-        ports = self._input_ports, self._output_ports
-        training = Training.of_experiments(
-            self.inputs, self.outputs, [Experiment.of(record, *ports) for record in records]
-        )
-        residuals = training.measured - np.concatenate([physics.run.outputs for physics in runs])
-        if loss == "huber":
-            wild = is_wild(residuals - np.nanmedian(residuals, axis=0))
-            training, residuals = training.reweighted(np.where(wild, 0.0, 1.0)), np.where(wild, np.nan, residuals)
-            runs = [run._replace(residuals=own) for run, own in zip(runs, training.split(residuals), strict=True)]
-        spreads, errors = np.sqrt(training.variances), np.nanquantile(np.abs(residuals), 0.95, axis=0)
-        trials, notes = self._trials(runs, self._modes(residuals / spreads), options, control)
-        kept, gain, left = blended(trials, spreads) if trials else ([], 0.0, errors)
-        if self._mode != "auto" and not (kept and options["polish"]):
-            kept = [trial.correction for trial in trials]
-        self._corrections = tuple(kept if gain > _LEAST_GAIN or self._mode != "auto" else ())
-        self._findings = Findings(training.dt, tuple(errors.tolist()), tuple(left.tolist()), None)
-
-        run = np.concatenate(
-            [self._corrected(record, physics, None).outputs for record, physics in zip(records, runs, strict=True)]
-        )
-        how = f"the black part saved {100 * gain:.0f} % of the squared error on held-out blocks"
-        notes += ["The black part did not help enough on held-out blocks, and was left out."] * (not self._corrections)
-        report = training.report(run, training.after(0)[:, None], control.seed, loss, how, notes)
-        self._findings = replace(self._findings, report=report)
-
-    def _modes(self, residuals: Array) -> list[str]:
-        """The forms worth fitting, given the white box's standardised errors."""
-        if np.nanmax(np.abs(residuals)) <= EXACT:
-            return []
-        may_be_plain = isinstance(self._black, GPNARX) and self._black._form.u_lags.stated is None and bool(self.inputs)
-        modes: list[str] = ["residual", "feature", *["plain"] * may_be_plain] if self._mode == "auto" else [self._mode]
-        # No black box can be fitted to an error that never changes, but the output itself does change.
-        return modes if (np.nanstd(residuals, axis=0) > EXACT).all() else modes[1:] or ["feature"]
-
-    def _trials(
-        self, runs: list[Physics], modes: list[str], options: dict[str, Any], control: Control
-    ) -> tuple[list[Trial], list[str]]:
-        """The black part in each form that it can be fitted in, and a note on each other."""
-        trials, failures = list[Trial](), dict[str, FreerunError]()
-        with warnings.catch_warnings():
-            # The whole model's report names a wild sample once, and by the user's own channel.
-            warnings.filterwarnings("ignore", ".* is wild at ")
-            for mode in modes:
-                if control.is_interrupted:
-                    break
-                try:
-                    trials += filter(None, [corrected(self._black, runs, self.outputs, mode, options, control)])
-                except FreerunError as error:
-                    failures[mode] = error
-                except KeyboardInterrupt:
-                    # What the black part has so far is no grey box. The forms already fitted make one.
-                    control.is_interrupted = True
-        if failures and not trials and not control.is_interrupted:
-            raise FreerunError(f"The black part cannot be fitted. {next(iter(failures.values()))}")
-        return trials, [f"The {mode} form could not be fitted. {error}" for mode, error in failures.items()]
-
-    @property
-    def _estimation(self) -> Uncertainty | None:
-        return self._white._estimation
-
-    def _mean_and_spread(self, record: Data, horizon: int | None, warmup: int | None, seed: int) -> tuple[Array, Array]:
-        """As a `GPNARX`'s. With another black part or none, the spread is that of the held-out errors."""
-        physics = self._physics(record, 0 if horizon else warmup, None, bool(horizon))
-        if horizon:
-            mean = np.reshape(self.predict(record), (len(record), -1))
-        else:
-            mean, diverged_at, _ = self._corrected(record, physics, warmup)
-            self._warn_of_divergence(record, diverged_at)
-        plain = np.array(self._fitted.errors) / deviations(0.95)
-        if not self._corrections:
-            return mean, np.broadcast_to(_MARGIN * plain, mean.shape)
-        correction = self._corrections[0]
-        own, weights = correction.record(physics, record.periodic)
-        spread = _MARGIN * np.array(self._fitted.left) / deviations(0.95)
-        if isinstance(correction.black, GPNARX):
-            spread = correction.black._mean_and_spread(own, horizon, self._warmup(record, physics, warmup), seed)[1]
-            spread = spread * (1 if horizon else correction.trust.narrowing)
-        return mean, np.maximum(spread, 2 * (1 - weights) * plain)
-
     def with_params(self, /, **values: Any) -> Self:
         """A copy with other values in the white box, and the same black part."""
-        model = copy.copy(self)
-        model._white = self.white.with_params(**values)
-        model._findings = self._findings and replace(self._findings, report=None)
+        model = self._changed()
+        model._white = self._white.with_params(**values)
         return model
+
+    @property
+    def _own_ports(self) -> tuple[Ports, Ports] | None:
+        if not self._white._is_ready:
+            return self._white._own_ports
+        return system_of(self._white).inputs, system_of(self._white).outputs
+
+    @property
+    def _errors(self) -> Uncertainty | None:
+        return self._white._errors
+
+    def _check_method(self, method: Any) -> None:
+        self._black._check_method(method)
+
+    def _for_refit(self) -> Self:
+        model = copy.copy(self)
+        model._refits_white = self._white.report is not None
+        return model
+
+    def _estimate(self, training: Training, context: Context) -> Estimate:
+        model, white, status = self._changed(), self._white, "converged"
+        if not white._is_discrete:
+            dt = system_of(white).dt
+            training = replace(training, experiments=[timed_for_ode(own, dt) for own in training.experiments])
+        if self._refits_white or not white._is_ready:
+            white = model._white = fit_to(white, training, replace(context, method=None, polish=True))
+            status = white.report.status
+        model._refits_white, upstream, experiments = False, system_of(white), []
+        for place, experiment in enumerate(training.experiments):
+            run = upstream_run(upstream, self._states, experiment)
+            if run.diverged_at is not None:
+                raise FreerunError(
+                    f"The white box diverges at sample {run.diverged_at} of record {place}. "
+                    "Fit it to these records first."
+                )
+            experiments.append(downstream(experiment, run, self._states))
+        whole = Training(tuple(_known_signals(upstream, self._states)), training.outputs, experiments, None)
+        has_start = upstream.is_physical and not training.experiments[0].periodic
+        blend = blend_of(self._black, self._mode, whole, len(training.inputs), has_start, context)
+        model._corrections = tuple(blend.corrections)
+        model._findings = Findings(tuple(blend.errors.tolist()), tuple(blend.left.tolist()))
+        return Estimate(
+            model,
+            blend.message,
+            criterion="one_step" if context.criterion == "one_step" else "free_run",
+            has_equation_error=any(system_of(each.black).feeds_back for each in blend.corrections),
+            status=status,
+            notes=blend.notes,
+        )
+
+    def _system(self) -> System:
+        if self._findings is None:
+            raise self._unfitted()
+        white = system_of(self._white)
+        features = tuple(self._states) if self._corrections else ()
+        build, whites = Builder(_known_signals(white, features)), [f"white {name}" for name in self.outputs]
+        labels = tuple(f"black{number}" for number in range(1, len(self._corrections) + 1))
+        changes = [each.lowered(build, label, whites) for label, each in zip(labels, self._corrections, strict=True)]
+        limits, outputs = _limits(white), {}
+        for output, name in enumerate(self.outputs):
+            value = sum((own[output] for own in changes), build.input(whites[output]))
+            ends = (end if math.isfinite(end) and changes else None for end in limits[:, output].tolist())
+            outputs[name] = value.clip(*ends)
+        return build.system(
+            outputs,
+            upstream=white,
+            features=features,
+            settles=not white.is_physical,
+            left_out=labels,
+            # A noisy measurement may pass a limit by a little.
+            output_limits=limits + np.outer([-1, 1], self._findings.errors),
+            predictor=self._predictions,
+            spread=self._spread,
+            size=white.parameter_count + sum(system_of(each.black).parameter_count for each in self._corrections),
+            formulas=self._formulas,
+        )
+
+    def _formulas(self, numeric: bool) -> Formulas:
+        found = formulas_of(system_of(self._white), numeric)
+        advice = "A GreyBox has no compact equations as a whole. Export its .white, or use to_c or to_latex."
+        terms = list[Any]()
+        for each in self._corrections:
+            meaning = f"a {type(each.black).__name__} in {each.mode} form, which fades outside the training range"
+            function = Function(found.fresh([f"c{len(terms) + 1}"]), (), meaning, advice)
+            terms.append(each.trust.share * found.leaf("function", function))
+        if terms:
+            for name in self.outputs:
+                found.equate(found.signal(found.fresh([f"{name}_grey"])), sum(terms, found.signal(name)))
+        return found
+
+    def _beside_white(self, system: System, whole: Experiment) -> tuple[Experiment, Array, Array]:
+        """The first black part's record, its weight at each sample, and the white box's run."""
+        known = dict(zip(system.graph.inputs, whole.inputs, strict=True))
+        whites, correction = np.array([known[f"white {name}"] for name in self.outputs]).T, self._corrections[0]
+        with np.errstate(all="ignore"):
+            weights = np.broadcast_to(np.nan_to_num(correction.weight(known.__getitem__)), len(whole))
+        return correction.experiment(whole, known, whites), weights[:, None], whites
+
+    def _predictions(self, system: System, experiment: Experiment, horizon: int) -> Array:
+        white = system_of(self._white)
+        if not self._corrections:
+            return predictions(white, experiment, horizon)
+        correction, whole = self._corrections[0], _without_warmup(system, experiment)
+        own, weights, whites = self._beside_white(system, whole)
+        changes = predictions(system_of(correction.black), own, horizon)
+        if correction.mode == "feature":
+            changes = changes - whites
+        found = whites + np.nan_to_num([correction.bounded(*pair) for pair in enumerate(changes.T)]).T
+        # The white box's own prediction reads the measurements, so it is a better refuge than its free run.
+        weights = weights * correction.familiarity(experiment.measured - whites, horizon)[:, None]  # type: ignore[operator]
+        if (weights < 1).any():
+            refuge = predictions(white, experiment, horizon)
+            refuge = np.where(np.isnan(refuge), whites, refuge)
+            found = np.where(weights < 1, weights * found + (1 - weights) * refuge, found)
+        return found.clip(*_limits(white))
+
+    def _spread(self, system: System, experiment: Experiment, run: FreeRun | None, mean: Array, seed: int) -> Array:
+        """As a `GPNARX`'s. With another black part or none, it is that of the held-out errors."""
+        assert self._findings
+        plain = np.array(self._findings.errors) / deviations(0.95)
+        if not self._corrections:
+            return np.broadcast_to(_MARGIN * plain, mean.shape)
+        correction, black = self._corrections[0], system_of(self._corrections[0].black)
+        own, weights, _ = self._beside_white(system, run.experiment if run else _without_warmup(system, experiment))
+        spread = _MARGIN * np.array(self._findings.left) / deviations(0.95)
+        if black.spread and run:
+            alone = free_run(black, own, max(run.start.first, 0))
+            spread = correction.trust.narrowing * black.spread(black, own, alone, alone.outputs, seed)
+        elif black.spread:
+            spread = black.spread(black, own, None, predictions(black, own, 1), seed)
+        # Where the correction has faded, the white box is on its own, and outside the range that it was fitted in.
+        return np.maximum(spread, 2 * (1 - weights) * plain)
+
+    def _value_rows(self) -> list[tuple[str, ...]]:
+        return self._white._value_rows()
 
     def __str__(self) -> str:
         if self._findings is None:
             return f"GreyBox, not yet fitted, on\n{self._white}"
-        facts = self.report.scores() + self.report.facts() if self.report else []
-        parts = [f"\nWhite part: {self._white}"]
-        parts += [
-            f"\nBlack part, {each.trust.share:.0%} in {each.mode} form: {each.black}" for each in self._corrections
-        ]
-        return "\n".join([heading("GreyBox", self.inputs, self.outputs, self.report), "", *aligned(facts), *parts])
-
-    __repr__ = __str__
-
-    def _physics(
-        self, record: Data, warmup: int | None, initial: Mapping[str, float] | None, is_measured: bool = False
-    ) -> Physics:
-        dt = self._fitted.dt
-        if self._corrections:
-            discrete_interval(Experiment.of(record, self._input_ports, None), dt)
-        states = self._states if self._corrections else []
-        is_measured = is_measured or (warmup != 0 and record.y is not None)
-        return physics_of(self._white, record, states, warmup, initial, is_measured, bool(self._corrections))
-
-    def _warmup(self, record: Data, physics: Physics, warmup: int | None) -> int:
-        if warmup is not None or not self._corrections or record.y is None:
-            return physics.run.warmup
-        return min(max(physics.run.warmup, *(each.black.longest_lag for each in self._corrections)), len(record))
-
-    def _limited(self, outputs: Array, side: int = 0) -> Array:
-        """A band may pass a limit by a little, as a noisy measurement does."""
-        lows, highs = output_limits(self._white)
-        return np.clip(
-            outputs,
-            lows - (side < 0) * np.array(self._fitted.errors),
-            highs + (side > 0) * np.array(self._fitted.errors),
-        )
-
-    def _corrected(self, record: Data, physics: Physics, warmup: int | None) -> FreeRun:
-        if not self._corrections:
-            return physics.run
-        outputs, warmup = physics.run.outputs, self._warmup(record, physics, warmup)
-        for correction in self._corrections:
-            own, weights = correction.record(physics, record.periodic)
-            run, diverged_at, _ = correction.black._free_run(own, warmup, correction.initial(physics, warmup))
-            if diverged_at is not None:
-                warn(f"The black part diverged at sample {diverged_at}, and is left out of the run from there on.")
-            outputs = outputs + correction.trust.share * weights * correction.change(physics, run)
-        return FreeRun(self._limited(outputs), physics.run.diverged_at, warmup)
-
-    def _free_run(self, record: Data, warmup: int | None, initial: Mapping[str, float] | None) -> FreeRun:
-        physics = self._physics(record, warmup, initial)
-        # The user's own start takes the place of the black part's warm-up too.
-        return self._corrected(record, physics, warmup if initial is None else physics.run.warmup)
-
-    def _predictions(self, record: Data, horizon: int) -> Array:
-        physics = self._physics(record, 0, None, True)
-        if not self._corrections:
-            return self._white._predictions(record, horizon)
-        correction = self._corrections[0]
-        own, weights = correction.record(physics, record.periodic)
-        found = physics.run.outputs + correction.change(physics, correction.black._predictions(own, horizon))
-        # The white box's own prediction reads the measurements, so it is a better refuge than its free run.
-        weights = weights * correction.familiarity(physics, horizon)
-        if (weights < 1).any():
-            white = self._white._predictions(record, horizon)
-            white = np.where(np.isnan(white), physics.run.outputs, white)
-            found = np.where(weights < 1, weights * found + (1 - weights) * white, found)
-        return self._limited(found)
+        lines = [heading(type(self).__name__, self.inputs, self.outputs, self.report), "", *aligned(self._fit_facts())]
+        lines.append(f"\nWhite part: {self._white}")
+        lines += [f"\nBlack part, {own.trust.share:.0%} in {own.mode} form: {own.black}" for own in self._corrections]
+        return "\n".join(lines)
 
     def _describe(self) -> dict[str, Any]:
-        form = {
-            "white": self._white._described(),
-            "black": self._black._described(),
+        return {
+            "white": described(self._white),
+            "black": described(self._black),
             "mode": self._mode,
             "states": self._states,
-        }
-        return form | {
             "fit": self._findings and asdict(self._findings),
             "corrections": [each.describe() for each in self._corrections],
         }
 
     @classmethod
-    def _restore(cls, description: dict[str, Any]) -> Self:
+    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
         white, black = (restored_model(description[part]) for part in ("white", "black"))
-        model = cls(white, black, description["mode"], states=restored(list[str], description["states"]))  # type: ignore[arg-type]
-        if description["fit"] is not None:
+        model = object.__new__(cls)
+        GreyBox.__init__(model, white, black, description["mode"], states=restored(list[str], description["states"]))
+        if training:
             model._findings = restored(Findings, description["fit"])
             model._corrections = tuple(map(Correction.restore, description["corrections"]))
-            known = {
-                *white.inputs,
-                *(f"white {name}" for name in white.outputs),
-                *(f"state {n}" for n in model._states),
-            }
-            blacks = [each.black for each in model._corrections]
+            known, blacks = set(_known_signals(system_of(white), model._states)), [c.black for c in model._corrections]
             counts = {len(model._findings.errors), len(model._findings.left), *(len(each.outputs) for each in blacks)}
             if counts != {len(white.outputs)} or not all(each.inputs and set(each.inputs) <= known for each in blacks):
                 raise ValueError("the black part does not match the white")
         return model
+
+
+def _known_signals(white: System, states: Sequence[str]) -> list[str]:
+    """What a black part can read."""
+    return [
+        *white.inputs.names,
+        *(f"white {name}" for name in white.outputs.names),
+        *(f"state {name}" for name in states),
+    ]
+
+
+def _limits(white: System) -> Array:
+    """Only physics can say what an output cannot be."""
+    if white.is_physical:
+        return output_limits(white.graph, white.values)
+    return np.outer([-np.inf, np.inf], np.ones(len(white.graph.outputs))).astype(float)
+
+
+def _without_warmup(system: System, experiment: Experiment) -> Experiment:
+    """Beside a run of the white box that has read no measurement, as a prediction's must not."""
+    assert system.upstream
+    return downstream(experiment, upstream_run(system.upstream, system.features, experiment, 0), system.features)
+
+
+def _state_names(white: Model, wanted: Sequence[str] | bool) -> list[str]:
+    """With True, every state and hidden signal that is not an output already."""
+    known, shown = list[str](), set[str]()
+    if white._own_ports and system_of(white).is_physical:
+        graph = system_of(white).graph
+        known = [*graph.states, *dict(graph.hidden)]
+        shown = {graph.nodes[place][1] for _, place in graph.outputs if graph.nodes[place][0] == "state"}
+    if isinstance(wanted, bool):
+        return [name for name in known if wanted and name not in shown]
+    if not isinstance(wanted, Iterable):
+        raise FreerunError(f"states must be a list of names, True or False, not {wanted!r}.")
+    for name in set(wanted) - set(known):
+        raise unknown_name("state", name, known)
+    return list(wanted)

@@ -6,9 +6,9 @@ tries the `moves` that promise most. `linear` chooses orders and `delays` on the
 choice into the `equation` that `model` runs.
 """
 
+from ..base import TradeOff
 from .families import NARX, Linear
 from .frols import FROLS
-from .model import TradeOff
 from .mpoga import MPOGA
 
 __all__ = ["FROLS", "MPOGA", "NARX", "Linear", "TradeOff"]

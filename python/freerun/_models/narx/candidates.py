@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from ..._base.errors import FreerunError, whole_number
-from ..lagged import Lag, Lags, Training
-from ..lagged.lags import lags_of
+from ..._estimation.training import Training
+from ..lags import Lag, Lags, lags_of
 from .frols import MOST_TERMS
 from .own_terms import OwnTerms
 from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary, factors_in

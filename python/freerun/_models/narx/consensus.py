@@ -13,7 +13,7 @@ from ..._base.arrays import Array
 from ..._data.clock import from_interval
 from ..._data.experiment import Experiment
 from ..._estimation.autocorrelation import WHITE
-from ..lagged import Training
+from ..._estimation.training import Training
 from .front import Front, Member
 from .problem import POLISH_ITERATIONS, Choice, Problem
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from ... import _core
+from ..._estimation.training import Training
 from ..._search.control import Control, Halted
-from ..lagged import Lag, Training
+from ..lags import Lag
 from .own_terms import OwnTerms
 from .problem import Fit, Problem
 from .terms import Library, Term, Vocabulary

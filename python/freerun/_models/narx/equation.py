@@ -14,13 +14,16 @@ from ... import _core
 from ..._base.arrays import Array, Mask
 from ..._base.errors import FreerunError, finite_number, whole_number
 from ..._base.settings import backend
+from ..._engine.formulas import total
 from ..._estimation.uncertainty import error_text
-from ..lagged import Lag
-from ..lagged.lags import LONGEST_LAG
+from ..._tracing import Listing, replayed
+from ..lags import LONGEST_LAG, Lag
 from .own_terms import OwnTerms
 from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary
 
+# A model file could otherwise ask for more time and memory than any fit needs.
 _MOST_PARTS = 500_000
+_DIGITS_OF_A_FLOAT = 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,55 @@ class Equation:
             found = kernel.predict(rows, table(self.words, [*outputs.T, *inputs.T], 0.0, False), horizon)
         found = found.reshape(-1, outputs.shape[1])
         return found + self.words.centres[: outputs.shape[1]] if any(self.words.centres) else found
+
+    def traced(self, listing: Listing, past: Callable[[Lag], Any], param: Callable[[str, float], Any]) -> list[Any]:
+        """Each output, from the lagged signals that `past` gives and the coefficients that `param` does."""
+        words = self.words
+        leaves = words.own.lags([t.own for t in self.coefficients if t.own is not None], words.outputs, words.inputs)
+        own = replayed(words.own.nodes, listing, lambda place, _: past(leaves[place]) if place in leaves else 0.0)
+
+        def centred(lag: Lag) -> Any:
+            return past(lag) - words.centres[lag.signal] if words.centres[lag.signal] else past(lag)
+
+        above, below = [list[Any]() for _ in words.outputs], [list[Any]([1.0]) for _ in words.outputs]
+        for term, value in self.coefficients.items():
+            coefficient = param(words.label(term), value)
+            # A term with no weight, as `with_params` can leave, does not make a model nonlinear.
+            if not value:
+                continue
+            factors = [centred(lag) for lag in term.factors if lag != Lag(term.output, 0)]
+            if term.own is not None:
+                factors.append(own[words.own.results[term.own][1]])
+            if term.is_below:
+                below[term.output].append(math.prod(factors, start=-coefficient))
+            else:
+                above[term.output].append(math.prod(factors, start=coefficient))
+        ratios = (total(a) / total(b) if len(b) > 1 else total(a) for a, b in zip(above, below, strict=True))
+        return [ratio + centre if centre else ratio for ratio, centre in zip(ratios, words.centres, strict=False)]
+
+    @property
+    def degree(self) -> int:
+        return max((len(term.factors) for term in self.coefficients), default=1)
+
+    @property
+    def feedback_gain(self) -> float:
+        """1 / |1 - the sum of an output's coefficients on its own past|, for the output where that is largest."""
+        sums = [0.0] * len(self.words.outputs)
+        for term, value in self.coefficients.items():
+            if len(term.factors) == 1 and term.factors[0].signal == term.output:
+                sums[term.output] += value
+        # An integrator adds up an error for as long as a record lasts.
+        return max(1 / max(abs(1 - own), 1e-6) for own in sums)
+
+    def expansion_jacobian(self) -> Array:
+        """Of the coefficients of `process.expanded` by its own."""
+        places = {term: place for place, term in enumerate(self.process.expanded.coefficients)}
+        jacobian = np.zeros((len(places), len(self.coefficients)))
+        for column, term in enumerate(self.coefficients):
+            if term in self.process.coefficients:
+                for part, factor in self.multiplied_out(term):
+                    jacobian[places[part], column] += factor
+        return jacobian
 
     @cached_property
     def expanded(self) -> Self:
@@ -101,18 +153,30 @@ class Equation:
                 above[self.words.name(term)] = value
         return above, below
 
-    def lines(self, errors: Mapping[str, float] = {}) -> list[str]:
+    def lines(self, errors: Mapping[str, float], digits: int) -> list[str]:
         """`errors` has standard errors, by the terms' labels."""
-        lines = []
+        if digits > _DIGITS_OF_A_FLOAT and any(self.words.centres):
+            return self._centred_lines()
+        lines, digits = [], min(digits, _DIGITS_OF_A_FLOAT)
         for output, name in enumerate(self.words.outputs):
-            (above, below), terms = self.sides(output), [t for t in self.expanded.coefficients if t.output == output]
-            top, bottom = (
-                [errors.get(self.words.label(t)) for t in terms if t.is_below == side] for side in (False, True)
-            )
-            body = _sum(above, top)
-            body = body if len(below) == 1 else ["(", *body, ") / (", *_sum(below, [None, *bottom]), ")"]
+            above, below = self.sides(output)
+            terms = [term for term in self.expanded.coefficients if term.output == output]
+            body = _sum(above, [errors.get(self.words.label(t)) for t in terms if not t.is_below], digits)
+            if len(below) > 1:
+                bottom = _sum(below, [None, *(errors.get(self.words.label(t)) for t in terms if t.is_below)], digits)
+                body = ["(", *body, ") / (", *bottom, ")"]
             lines += [f"{name}[k] = {body[0]}", *(" " * (len(name) + 6) + line for line in body[1:])]
         return lines
+
+    def _centred_lines(self) -> list[str]:
+        """For offsets so large that no float holds the coefficients once they are multiplied out."""
+        words = self.words
+        names = [f"d{name}" if centre else name for name, centre in zip(words.signals, words.centres, strict=False)]
+        outputs, inputs = tuple(names[: len(words.outputs)]), tuple(names[len(words.outputs) :])
+        plain = replace(words, outputs=outputs, inputs=inputs, centres=(0.0,) * len(names))
+        vars(plain)["own_names"] = words.own_names
+        meanings = (f"d{name} = {name} - {c!r}" for name, c in zip(words.signals, words.centres, strict=False) if c)
+        return [*replace(self, words=plain).lines({}, 12), "", f"where {', '.join(meanings)}"]
 
     def describe(self) -> dict[str, Any]:
         return {"centres": self.words.centres, "terms": [(*term, value) for term, value in self.coefficients.items()]}
@@ -162,8 +226,11 @@ def table(words: Vocabulary, signals: Any, weights: Array | float, is_fed: Mask 
     return rows
 
 
-def _sum(terms: Mapping[str, float], errors: Sequence[float | None]) -> list[str]:
-    lines = [f"{'-' if v < 0 else '+'} {abs(v):.6g}" + f" {name}" * (name != "1") for name, v in terms.items()]
+def _sum(terms: Mapping[str, float], errors: Sequence[float | None], digits: int) -> list[str]:
+    lines = []
+    for name, value in terms.items():
+        number = f"{'-' if value < 0 else '+'} {abs(value):.{digits}g}"
+        lines.append(number if name == "1" else f"{number} {name}")
     width = max(map(len, lines), default=0)
     pairs = zip(lines, errors, strict=True)
     return [line if error is None else f"{line:{width}}   ({error_text(error)})" for line, error in pairs] or ["0"]

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, Self
 
 from ..._base.errors import FreerunError, whole_number
-from ..lagged import Frame, LagsLike
-from ..lagged.lags import LONGEST_LAG
+from ..._engine.system import TrainingSummary
+from ..lags import LONGEST_LAG, LagsLike
 from . import structure
 from .candidates import Form
 from .equation import Equation
@@ -74,17 +74,20 @@ class NARX(PolynomialModel):
         names |= {"u" for kind, _ in own.nodes if kind == "u"}
         inputs = tuple(sorted(names - {"y", "e"}, key=lambda name: (len(name), name)))
         words = Vocabulary(("y",), inputs, (0.0,) * (1 + len(inputs)), own)
-        known = self._with(Equation(words, {}), Frame(inputs, ("y",), None, (0.0,), (1.0,))).with_params(**terms)
-        self._known_equation, self._known_frame = known._known_equation, known._known_frame
+        self._known_equation = Equation(words, {})
+        self._training = TrainingSummary(inputs, ("y",), None, (0.0,), (1.0,))
+        self._known_equation = self.with_params(**terms)._known_equation
 
     @property
     def error_reduction(self) -> dict[str, float]:
         """After `FROLS`, each term's error reduction ratio, in the order that they were chosen."""
         return dict(self._ratios)
 
-    def _chooser(self, method: FROLS | MPOGA | None, polish: bool) -> Callable[[Job], Choice]:
+    def _check_method(self, method: Any) -> None:
         if not isinstance(method, FROLS | MPOGA | None):
             raise not_a_method(method, "NARX", "fr.narx.FROLS(), fr.narx.MPOGA() or None")
+
+    def _chooser(self, method: FROLS | MPOGA | None, polish: bool) -> Callable[[Job], Choice]:
         if self._form.terms is not None:
             return partial(structure.as_stated, self._form)
         if method is None:
@@ -92,7 +95,7 @@ class NARX(PolynomialModel):
         return lambda job: structure.by_named_method(self._form, job, method, not (polish and job.is_free))
 
     def _completed(self, equation: Equation, job: Job) -> tuple[Equation, list[str]]:
-        notes = job.training.two_level_notes() * (self._form.degree != 1)
+        notes = [] if self._form.degree == 1 else job.training.two_level_notes()
         notes += [
             f"{name} is not finite on these records, and was left out." for name in _not_finite(equation.words, job)
         ]
@@ -103,16 +106,16 @@ class NARX(PolynomialModel):
         for name, least in (("y_lags", 1), ("u_lags", 0), ("e_lags", 1)):
             if (lags := given[name]) and lags == list(range(least, least + len(lags))) and lags[-1]:
                 given[name] = lags[-1]
-        return ", ".join(f"{name}={value}" for name, value in given.items() if value)
+        return "(" + ", ".join(f"{name}={value}" for name, value in given.items() if value) + ")"
 
     def _describe(self) -> dict[str, Any]:
-        return {"form": self._form.describe()} | self._describe_fit()
+        return {"form": self._form.describe(), "equation": self._known_equation and self._known_equation.describe()}
 
     @classmethod
-    def _restore(cls, description: dict[str, Any]) -> Self:
+    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
         model = object.__new__(cls)
         model._form = Form.checked(description["form"], OwnTerms.restore(description["form"]["own"]))
-        return model._restored_fit(description, model._form.own)
+        return model._restored_fit(description, training, model._form.own)
 
 
 def _not_finite(words: Vocabulary, job: Job) -> Iterator[str]:
@@ -167,17 +170,23 @@ class Linear(PolynomialModel):
         }
         return each[self.inputs[0]] if len(each) == 1 else each
 
-    def _chooser(self, method: FROLS | MPOGA | None, polish: bool) -> Callable[[Job], Choice]:
+    def _check_method(self, method: Any) -> None:
         if method is not None:
             raise not_a_method(method, "Linear", "only None")
+
+    def _chooser(self, method: None, polish: bool) -> Callable[[Job], Choice]:
         return lambda job: by_order_and_delay(self._form, replace(job, is_free=job.is_free and polish))
 
     def _stated(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in asdict(self._form).items() if value is not None)
+        return (
+            "(" + ", ".join(f"{name}={value}" for name, value in asdict(self._form).items() if value is not None) + ")"
+        )
 
     def _describe(self) -> dict[str, Any]:
-        return {"form": asdict(self._form)} | self._describe_fit()
+        return {"form": asdict(self._form), "equation": self._known_equation and self._known_equation.describe()}
 
     @classmethod
-    def _restore(cls, description: dict[str, Any]) -> Self:
-        return cls(**description["form"])._restored_fit(description, OwnTerms())
+    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
+        model = object.__new__(cls)
+        Linear.__init__(model, **description["form"])
+        return model._restored_fit(description, training, OwnTerms())

@@ -11,11 +11,8 @@ import numpy as np
 from ..._base.errors import FreerunError
 from ..._estimation.autocorrelation import WHITE, autocorrelation_time
 from ..._estimation.robust import huber_thresholds
-from ..lagged import Frame
-from ..lagged.frame import UsualPast
 from .consensus import SHRUNK
 from .equation import Equation
-from .errors import uncertainty
 from .problem import EXACT, POLISH_ITERATIONS, Choice, Fit, Job, Problem, TooFewSamples
 from .terms import Library
 from .trials import MOST_GROWTH, Trials
@@ -159,24 +156,3 @@ def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
     if outcome.cost == math.inf:
         raise FreerunError("The chosen terms give no finite run. Use the default search, which rejects such models.")
     return outcome
-
-
-def frame_of(outcome: Outcome, job: Job, loss: str, notes: list[str]) -> Frame:
-    choice, problem, fit, cost = outcome
-    run = problem.run(fit)
-    is_noisy = problem.is_free and problem.one_step.refine([[fit]], 0, 0.0)[0][1] > cost > EXACT
-    if is_noisy and problem.refined([[fit._replace(starts=problem.no_starts)]], 0)[0][1] > 1.5 * cost:
-        notes = [*notes, "A few noisy outputs make a poor start for this model. Simulate and score with warmup=50."]
-    report = problem.training.report(run, problem.counts, job.control.seed, loss, choice.message, notes)
-    criterion = "free_run" if problem.is_free else "one_step"
-    report = replace(report, criterion=criterion, evaluations=choice.evaluations, failures=choice.failures)
-    if fit.terms:
-        errors = uncertainty(problem, fit)
-        report = replace(report, uncertainty=errors, unidentifiable=[*map(list, errors.groups)])
-    return problem.training.frame(report, usual_pasts(outcome) if is_noisy else ())
-
-
-def usual_pasts(outcome: Outcome) -> tuple[UsualPast, ...]:
-    problem = outcome.problem
-    order = max((lag for signal, lag in outcome.equation.library.lags if signal < problem.outputs), default=0)
-    return problem.training.usual_pasts(problem.run(outcome.fit), problem.library.lead, order)

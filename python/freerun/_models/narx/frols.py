@@ -11,8 +11,7 @@ import numpy as np
 from ... import _core
 from ..._base.arrays import Array
 from ..._base.errors import FreerunError, finite_number, unknown_name
-from ..lagged import Lags
-from ..lagged.lags import lags_of
+from ..lags import Lags, lags_of
 from .equation import Equation
 from .problem import Fit, Job, Problem, seconds_allowed
 from .terms import Library

@@ -6,7 +6,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from ..._base.errors import FreerunError
-from ..lagged import Lag
+from ..lags import Lag
 from .candidates import MOST_CANDIDATES
 from .delays import likely_delays
 from .frols import MOST_TERMS

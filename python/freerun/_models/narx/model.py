@@ -1,45 +1,31 @@
-"""The calls that `NARX` and `Linear` share."""
+"""What `NARX` and `Linear` share."""
 
-import copy
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from typing import Any, Literal, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.arrays import Array, Mask
-from ..._base.errors import FreerunError, Interrupted, finite_number, unknown_name
-from ..._base.settings import as_threads
-from ..._data import Records
-from ..._display.text import aligned
-from ..._estimation.autocorrelation import WHITE
-from ..._estimation.report import heading
-from ..._estimation.robust import check_loss
-from ..._io.json import restored
-from ..._search import Control
-from ..lagged import Frame, Lagged, Training
-from ..lagged.start import restart_error
+from ..._base.errors import FreerunError, finite_number
+from ..._engine.builder import Builder
+from ..._engine.formulas import Formulas, digits_for
+from ..._engine.system import CovarianceFactor, System, TrainingStart, TrainingSummary, past_name
+from ..._estimation.covariance import Stretch, samples_to_keep, sandwich_covariance
+from ..._estimation.estimate import Context, Estimate
+from ..._estimation.training import Training
+from ..._estimation.uncertainty import Uncertainty, square_root
+from ..base import TradeOff
+from ..blackbox import Lagged, Reader, Recursion
 from . import fitting, responses
 from .equation import Equation
-from .frols import FROLS
-from .mpoga import MPOGA
 from .own_terms import OwnTerms
-from .problem import Choice, Job
+from .problem import Choice, Fit, Job, Problem
 
-_CLEARLY_LESS = 0.85
-
-
-class TradeOff(NamedTuple):
-    """The best model of one size that a search met."""
-
-    size: int
-    nmse: float
-    """On the training records, in percent, by the fit's criterion."""
-    held_out_nmse: float | None
-    """On blocks of them that its coefficients were not fitted to, if it came close enough to be tested."""
-    model: Any
+# The terms of a finely sampled model are nearly dependent, and still well determined.
+_LEAST_EIGENVALUE = 1e-14
 
 
 class PolynomialModel(Lagged):
@@ -47,15 +33,10 @@ class PolynomialModel(Lagged):
 
     _pickled = ("_trade_off", "_ratios")
     _known_equation: Equation | None = None
-    _trade_off: tuple[TradeOff, ...] = ()
     _ratios: tuple[tuple[str, float], ...] = ()
 
     @abstractmethod
-    def _chooser(self, method: FROLS | MPOGA | None, polish: bool) -> Callable[[Job], Choice]: ...
-
-    @abstractmethod
-    def _stated(self) -> str:
-        """The constructor's arguments, for `print`."""
+    def _chooser(self, method: Any, polish: bool) -> Callable[[Job], Choice]: ...
 
     def _completed(self, equation: Equation, job: Job) -> tuple[Equation, list[str]]:
         """With anything that is fitted last, and notes for the report."""
@@ -86,11 +67,6 @@ class PolynomialModel(Lagged):
         return {self._equation.words.label(term): value for term, value in self._equation.expanded.coefficients.items()}
 
     @property
-    def trade_off(self) -> list[TradeOff]:
-        """The best model of each size that the search met. A pickle keeps it; a model file does not."""
-        return list(self._trade_off)
-
-    @property
     def longest_lag(self) -> int:
         return self._equation.library.lead
 
@@ -109,78 +85,7 @@ class PolynomialModel(Lagged):
 
         It is shaped like `frequencies`, followed by (outputs, inputs) if there are several of either.
         """
-        return responses.frequency_response(self._equation, frequencies, self._dt or 1.0)
-
-    def fit(
-        self,
-        data: Records,
-        *,
-        seed: int | None = None,
-        method: FROLS | MPOGA | None = None,
-        polish: bool = True,
-        criterion: Literal["auto", "free_run", "one_step"] = "auto",
-        loss: Literal["squares", "huber"] = "squares",
-        weights: Any = None,
-        threads: int | None = None,
-        progress: bool | None = None,
-    ) -> Self:
-        """A new model, with the terms and coefficients that simulate `data` best.
-
-        Args:
-            data: An evenly sampled record, or a list of them. No term reads across a join or a gap.
-            seed: For `MPOGA`. The other methods draw nothing at random.
-            method: For a `NARX`, `fr.narx.FROLS()` or `fr.narx.MPOGA()` in place of the default search.
-            polish: Whether to refine the coefficients on free-run error. Without it they are those of least
-                squares one step ahead, which noise on the output biases.
-            criterion: The error to minimise. "auto" is the free run's, and the one-step error only where no
-                free run follows the record: for a series that noise drives, or exact data of unstable motion.
-            loss: "huber" gives large errors less weight, and leaves wild samples out.
-            weights: What each sample's squared error counts for, shaped like `y` or with one value a row.
-                For a list of records, a list of those.
-            threads: How many to use. Left out, every core.
-            progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
-
-        Raises:
-            Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
-        """
-        check_loss(loss)
-        if criterion not in ("auto", "free_run", "one_step"):
-            raise unknown_name("criterion", criterion, ["auto", "free_run", "one_step"])
-        choose, training = self._chooser(method, polish), Training.of(data, weights)
-        _check_sizes(training)
-        with Control.plain(seed, progress) as control:
-            try:
-                outcome, job = fitting.fitted(
-                    choose,
-                    Job(
-                        training.from_rest(min(max(training.lengths) // 6, 300) + 30),
-                        True,
-                        as_threads(threads),
-                        control,
-                    ),
-                    criterion,
-                    loss,
-                    polish,
-                )
-            except KeyboardInterrupt:
-                raise Interrupted(None) from None
-        equation, notes = self._completed(outcome.equation, replace(job, is_free=outcome.problem.is_free))
-        frame = fitting.frame_of(outcome, job, loss, notes)
-        frame = replace(frame, report=frame.report and replace(frame.report, samples=len(training)))
-        if outcome.choice.run and outcome.problem.is_free and not frame.pasts and outcome.autocorrelation_time > WHITE:
-            # The last few measurements can misjudge a slow state, which a whole warm-up shows.
-            other = replace(frame, pasts=fitting.usual_pasts(outcome))
-            plain, windowed = (
-                restart_error(self._with(equation, own), outcome.problem.training) for own in (frame, other)
-            )
-            frame = other if windowed < _CLEARLY_LESS * plain else frame
-        fitted, bare = self._with(equation, frame), replace(frame, report=None)
-        fitted._ratios = tuple(outcome.choice.ratios.items())
-        fitted._trade_off = tuple(
-            TradeOff(len(rival.coefficients), 100 * cost, held_out and 100 * held_out, self._with(rival, bare))
-            for rival, cost, held_out in outcome.choice.rivals
-        )
-        return control.delivered(fitted)
+        return responses.frequency_response(self._equation, frequencies, self._summary.dt or 1.0)
 
     def with_params(self, /, **values: float) -> Self:
         """A copy with other coefficients, as in `with_params(**{"y[k-1]": 0.5})`. A new name adds a term."""
@@ -191,48 +96,127 @@ class PolynomialModel(Lagged):
             term = known[name] if name in known else equation.words.labelled(name)
             changed[term] = finite_number(value, f"The coefficient of {name!r}")
         equation = replace(equation, coefficients={**equation.coefficients, **changed})
-        return self._with(equation, replace(self._frame, report=None)) if values else self
+        return self._with(equation) if values else self
 
-    def __str__(self) -> str:
-        if self._known_frame is None:
-            return f"{type(self).__name__}({self._stated()}), not yet fitted"
-        report = self.report
-        lines = [heading(type(self).__name__, self.inputs, self.outputs, report), ""]
-        lines += [f"  {line}" for line in self._equation.lines(self.stderr)]
-        return "\n".join(
-            [*lines, "", *aligned(self._facts() + (report.scores() + report.facts() if report else []))]
-        ).rstrip()
-
-    __repr__ = __str__
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return [("Sample time", f"{self._dt:g}")] if self._dt else []
-
-    def _with(self, equation: Equation, frame: Frame) -> Self:
-        model = copy.copy(self)
-        model._known_equation, model._known_frame, model._trade_off, model._ratios = equation, frame, (), ()
+    def _with(self, equation: Equation) -> Self:
+        model = self._changed()
+        model._known_equation, model._ratios = equation, ()
         return model
 
     def _by_output(self, side: int) -> dict[str, Any]:
         each = {name: self._equation.sides(output)[side] for output, name in enumerate(self.outputs)}
         return each if len(each) > 1 else each[self.outputs[0]]
 
-    def _run(self, outputs: Array, inputs: Array, is_fed: Mask) -> Array:
-        skipped = self.longest_lag - self._equation.process.library.lead
-        return self._equation.process.run(outputs[skipped:], inputs[skipped:], is_fed[skipped:])
+    def _identify(self, training: Training, context: Context) -> Estimate:
+        _check_sizes(training)
+        choose = self._chooser(context.method, context.polish)
+        job = Job(training, True, context.threads, context.control)
+        outcome, job = fitting.fitted(choose, job, context.criterion, context.loss, context.polish)
+        choice, problem, fit, _ = outcome
+        equation, notes = self._completed(outcome.equation, replace(job, is_free=problem.is_free))
 
-    def _run_ahead(self, outputs: Array, inputs: Array, is_fed: Mask, horizon: int) -> Array:
-        return self._equation.run(outputs, inputs, is_fed, horizon)
+        model = self._with(equation)
+        model._ratios = tuple(choice.ratios.items())
+        model._trade_off = tuple(
+            TradeOff(len(rival.coefficients), 100 * cost, held_out and 100 * held_out, self._with(rival))
+            for rival, cost, held_out in choice.rivals
+        )
+        lead, runs = problem.library.lead, problem.training.split(problem.run(fit))
+        pasts = _past_outputs(equation.process)
+        starts = [TrainingStart({name: float(run[lead - lag, o]) for name, o, lag in pasts}, lead) for run in runs]
+        uncertainty = None
+        if fit.terms and not context.control.is_interrupted:
+            with context.control.stoppable():
+                uncertainty = _uncertainty(problem, fit)
+        return Estimate(
+            model,
+            choice.message,
+            training.for_each_record(lead, starts),
+            training.for_each_record(lead, runs),
+            criterion="free_run" if problem.is_free else "one_step",
+            has_equation_error=not problem.is_free,
+            evaluations=choice.evaluations,
+            failures=choice.failures,
+            uncertainty=uncertainty,
+            notes=[*notes, *outcome.notes],
+        )
 
-    def _describe_fit(self) -> dict[str, Any]:
-        frame, equation = self._known_frame, self._known_equation
-        return {"frame": frame and asdict(frame), "equation": equation and equation.describe()}
+    def _recursions(self, build: Builder, read: Reader, param: Callable[[str, float], Any]) -> list[Recursion]:
+        return [Recursion(1.0, self._equation.process.traced(build.listing, lambda lag: read(0, lag), param))]
 
-    def _restored_fit(self, saved: dict[str, Any], own: OwnTerms) -> Self:
-        if saved["frame"] is None:
-            return self
-        frame = restored(Frame, saved["frame"])
-        return self._with(Equation.restore(saved["equation"], frame.outputs, frame.inputs, own), frame)
+    def _system(self) -> System:
+        covariance = self._mapped_covariance if self._errors and not self._errors.factor else None
+        return self._lagged_system(size=len(self.params), formulas=self._formulas, covariance=covariance)
+
+    def _mapped_covariance(self) -> CovarianceFactor:
+        assert self._errors
+        equation = self._equation.process
+        names, shown = ([*map(equation.words.label, own.coefficients)] for own in (equation, equation.expanded))
+        return CovarianceFactor(names, self._errors.mapped_back(shown, equation.expansion_jacobian()))
+
+    def _run_ahead(self, system: System, outputs: Array, inputs: Array, is_fed: Mask, horizon: int) -> Array:
+        equation = self._equation
+        values = {
+            term: system.values.get(equation.words.label(term), own) for term, own in equation.coefficients.items()
+        }
+        if values != equation.coefficients:
+            equation = replace(equation, coefficients=values)
+        return equation.run(outputs, inputs, is_fed, horizon)
+
+    @property
+    def _digits(self) -> int:
+        return digits_for(self._training, self._equation.degree, self._equation.process.feedback_gain / 10)
+
+    def _formulas(self, numeric: bool) -> Formulas:
+        """Multiplied out, unless that would take more digits than a float has."""
+        equation = self._equation.process
+        found = Formulas(True, equation.words.signals, min(self._digits, 17))
+        if self._digits <= 17:
+            equation = equation.expanded
+        signals = equation.words.signals
+        values = equation.traced(found.listing, lambda lag: found.signal(signals[lag.signal], lag.lag), lambda _, v: v)
+        for name, value in zip(self.outputs, values, strict=True):
+            found.equate(found.signal(name), value)
+        return found
+
+    def _body(self) -> list[str]:
+        return [f"  {line}".rstrip() for line in self._equation.lines(self.stderr, self._digits)]
+
+    def _restored_fit(self, saved: dict[str, Any], training: TrainingSummary | None, own: OwnTerms) -> Self:
+        if training:
+            self._known_equation = Equation.restore(saved["equation"], training.outputs, training.inputs, own)
+        return self
+
+
+def _past_outputs(equation: Equation) -> list[tuple[str, int, int]]:
+    """The name, output and lag of each state."""
+    read = equation.words.lags(term for term, value in equation.coefficients.items() if value)
+    return [
+        (past_name(name, lag), output, lag)
+        for output, name in enumerate(equation.words.outputs)
+        for lag in range(1, max((own.lag for own in read if own.signal == output), default=0) + 1)
+    ]
+
+
+def _uncertainty(problem: Problem, fit: Fit) -> Uncertainty:
+    """Of the coefficients in the user's units, given the terms. Noise terms have none."""
+    curvature, equation = np.sum(problem.judged.products(fit, [], []), axis=0)[:-1, :-1], problem.equation(fit)
+    count, label = len(curvature), equation.words.label
+    parts = problem.judged.rows(fit, samples_to_keep(count, problem.outputs, len(problem.training.lengths)))
+    stretches = [Stretch(range(count), rows.reshape(-1, problem.outputs, count + 1)) for rows in parts]
+    covariance = sandwich_covariance(curvature, stretches, 0.0, _LEAST_EIGENVALUE)
+
+    shown = equation.process.expanded.coefficients
+    # The columns after the coefficients are those of the starts.
+    jacobian = np.zeros((len(shown), count))
+    jacobian[:, : len(fit.terms)] = equation.expansion_jacobian()
+    found = Uncertainty.of([*map(label, shown)], np.array([*shown.values()]), jacobian, covariance)
+    found = replace(found, combinations={})
+    if not any(equation.words.centres):
+        return found
+    kept = [place for place, term in enumerate(equation.coefficients) if term in equation.process.coefficients]
+    factor = square_root(covariance.covariance[np.ix_(kept, kept)])
+    return found.with_factor([*map(label, equation.process.coefficients)], factor)
 
 
 def _check_sizes(training: Training) -> None:

@@ -13,8 +13,8 @@ from ... import _core
 from ..._base.arrays import Array, Mask
 from ..._base.errors import FreerunError
 from ..._base.settings import backend
+from ..._estimation.training import Training
 from ..._search.control import Control, Halted
-from ..lagged import Training
 from .equation import Equation, table
 from .own_terms import OwnTerms
 from .terms import Library, Vocabulary

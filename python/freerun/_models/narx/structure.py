@@ -3,7 +3,7 @@
 import math
 
 from ..._base.errors import FreerunError
-from ..lagged.lags import lags_of
+from ..lags import lags_of
 from .candidates import Form, add_noise_terms, bases_to_try, library_of
 from .consensus import with_consensus
 from .delays import likely_delays

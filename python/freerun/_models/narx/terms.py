@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from ... import _core
 from ..._base.errors import FreerunError, unknown_name
-from ..lagged import Lag
-from ..lagged.lags import LONGEST_LAG
+from ..lags import LONGEST_LAG, Lag
 from .own_terms import OwnTerms
 
 HIGHEST_DEGREE = 15  # Higher powers of one signal are collinear to within rounding.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._base.arrays import Array
-from ..lagged import Lag
+from ..lags import Lag
 from .equation import Equation
 from .problem import Problem
 

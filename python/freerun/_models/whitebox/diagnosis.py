@@ -1,5 +1,7 @@
 """What a user should know before trusting an estimate."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..._base.arrays import Array
@@ -7,7 +9,7 @@ from ..._engine.graph import is_users
 from ..._engine.simulator import Setup
 from ..._engine.task import Task
 from ..._estimation.covariance import Covariance, Stretch, directions_of, samples_to_keep, sandwich_covariance
-from ..._estimation.uncertainty import Uncertainty
+from ..._estimation.uncertainty import LEAST_SHARE, Uncertainty
 from .polish import exact_derivatives, trusted_derivatives
 
 # An effect is how far the whole range would move the run, in tenths of the output's spread.
@@ -45,9 +47,8 @@ def covariance_at(
 
 
 def uncertainty(task: Task, point: Array, setup: Setup) -> Uncertainty:
-    """Of the shared parameters, and of the first record's own."""
-    axes = [axis for axis, name in enumerate(task.params + task.local) if is_users(name)]
-    values, slopes = task.unknowns_at(point[None])[0], np.diag(task.jacobian_at(point))
+    """With correlations among the shared parameters and the first record's own values."""
+    values, jacobian = task.unknowns_at(point[None])[0], np.diag(task.jacobian_at(point))
     spread = covariance_at(task, point, setup)
     errors = np.sqrt(np.diag(spread.covariance))
     if (
@@ -58,9 +59,26 @@ def uncertainty(task: Task, point: Array, setup: Setup) -> Uncertainty:
         wider = np.sqrt(np.diag(covariance_at(task, point, setup, ("central", width)).covariance))
         ratios = np.maximum(np.divide(wider, errors, out=np.ones(len(errors)), where=errors > 0), 1)
         spread = spread._replace(covariance=spread.covariance * ratios * ratios[:, None])
-    return Uncertainty.of([task.unknowns[axis] for axis in axes], values[axes], slopes[axes], spread)
+    axes = _named_axes(task)
+    first = [axis for axis, name in axes.items() if name == task.unknowns[axis]]
+    found = Uncertainty.of([axes[axis] for axis in first], values[first], jacobian[first], spread)
+    errors = np.abs(np.diag(jacobian)) * np.sqrt(np.maximum(np.diag(spread.covariance), 0))
+    is_undetermined = ((spread.null * spread.sizes[:, None]) ** 2).sum(axis=1) > LEAST_SHARE
+    later = {axes[axis]: None if is_undetermined[axis] else float(errors[axis]) for axis in sorted(axes.keys() - first)}
+    return replace(found, later_records=later)
+
+
+def _named_axes(task: Task) -> dict[int, str]:
+    """The unknowns that a user reads. A state at rest was not estimated, and one after a dead time is not initial."""
+    axes = {axis: name for axis, name in enumerate(task.params) if is_users(name)}
+    is_late = any(experiment.first for experiment in task.experiments)
+    for record, experiment in enumerate(task.experiments):
+        for axis, name in enumerate(task.local, len(task.params) + record * len(task.local)):
+            if is_users(name) and (not (is_late or experiment.starts_at_rest) or name in task.simulator.graph.params):
+                axes[axis] = f"{name}[{record}]" if record else name
+    return axes
 
 
 def on_bounds(task: Task, point: Array) -> list[str]:
-    pressed = np.flatnonzero(np.minimum(point, 1 - point) < 1e-7)
-    return [*filter(is_users, dict.fromkeys(task.unknowns[axis] for axis in pressed))]
+    pressed = (axis for axis in _named_axes(task) if min(point[axis], 1 - point[axis]) < 1e-7)
+    return list(dict.fromkeys(task.unknowns[axis] for axis in pressed))

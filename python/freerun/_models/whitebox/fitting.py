@@ -1,9 +1,8 @@
-"""A fit from start to finish: search, polish, check, report."""
+"""A white box's fit from start to finish: search, polish, check, standard errors."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,81 +10,122 @@ from ..._base.errors import FreerunError, warn
 from ..._data.experiment import Experiment
 from ..._engine import kalman
 from ..._engine.graph import is_users
-from ..._engine.simulator import Setup
+from ..._engine.simulator import Setup, Simulator
+from ..._engine.stepping import LEAD_IN, joined
+from ..._engine.system import TrainingStart
 from ..._engine.task import Task
-from ..._estimation.report import Report, ranges_of
-from ..._estimation.robust import huber_thresholds, medians, wild_samples
-from ..._estimation.score import score_of
-from ..._search import Control, Result
+from ..._estimation.estimate import Context, Estimate
+from ..._estimation.robust import huber_thresholds, medians
+from ..._estimation.training import Training
+from ..._search import Result
 from ..._search.evolution import MOST_DIMENSIONS
 from . import diagnosis
+from .history import at_rest_where_stated, begun_late, states_along
 from .polish import Minimum
 from .search import MOST_FILTERED_STATES, search_by_default, search_with
 
-
-class Outcome(NamedTuple):
-    task: Task
-    """The one that was solved, which for the one-step criterion has the filter's gain among its unknowns."""
-    estimate: Minimum
-    result: Result
+# Until the residuals are known, they are taken to be this share of the outputs' own spread.
+_FIRST_RESIDUAL = 0.2
+# The autocorrelation of an input's changes, above which it looks smooth and not stepped.
+_SMOOTH = 0.25
 
 
-def fit(task: Task, control: Control, criterion: str, loss: str, polish: bool) -> tuple[Outcome, Report | None]:
-    """There is no report after Ctrl-C, and the estimate's cost is infinite if nothing had been found by then."""
-    check_there_is_something_to_learn(task)
-    open_holds = _open_holds(task)
-    setup = Setup(_likely_holds(task.experiments))
-    if loss == "huber":
-        setup = replace(setup, huber=huber_thresholds(0.2 * (task.measured - medians(task.measured)), task.variances))
-    task = kalman.one_step_task(task) if criterion == "one_step" else task
+@dataclass(frozen=True)
+class Findings:
+    """What a fit leaves with a white box."""
 
-    if method := control.options.method:
-        outcome = Outcome(task, *search_with(method, task, setup, open_holds, control, polish))
-    else:
-        may_filter = criterion == "auto" and 0 < len(task.simulator.graph.states) <= MOST_FILTERED_STATES
-        outcome = Outcome(*search_by_default(task, setup, open_holds, control, may_filter))
-    solved = outcome.task
-    result = outcome.result.mapped(lambda points: kalman.without_gain(solved.unknowns_at(points), solved))
-    return outcome._replace(result=result), None if control.is_interrupted else _report(*outcome, loss)
+    params: dict[str, float]
+    """The estimated parameters that the records share."""
+    initial: list[dict[str, float]]
+    """Each record's estimated initial states, and its own parameters."""
+    holds: tuple[str, ...]
+    step: float | None
+    periods: int
+    had_outliers: bool = False
+    """Whether the fit left some out, as a profile and a posterior then must."""
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.holds, self.step, self.periods)
 
 
-def _report(task: Task, estimate: Minimum, result: Result, loss: str) -> Report:
-    if math.isinf(estimate.cost) or not estimate.checked or not np.isfinite(estimate.checked.outputs).all():
-        raise _all_diverged(task, estimate)
-    outputs, doubt, names = estimate.checked.outputs, estimate.checked.doubt, task.simulator.graph.output_names
-    warnings = [f"The best run still changes with {doubt}, so the estimates may too."] if doubt else []
-    if loss == "squares" and (wild := wild_samples(task.experiments, outputs, names, task.variances)):
-        warnings.append(wild)
-    for message in warnings:
-        warn(message)
-    scores = score_of(outputs, task.measured, names).per_output
-    uncertainty = diagnosis.uncertainty(task, estimate.point, estimate.setup)
-    return Report(
-        seed=result.seed,
-        records=len(task.experiments),
-        samples=len(outputs),
-        rmse={name: score.rmse for name, score in scores.items()},
-        nmse={name: score.nmse for name, score in scores.items()},
+def fit(simulator: Simulator, training: Training, context: Context) -> Estimate:
+    """The estimate's model is only the `Findings`."""
+
+    def solved(experiments: Sequence[Experiment]) -> tuple[Task, Minimum, Result]:
+        deadline = context.control.polish_deadline
+        return _solved(Task(simulator, experiments, training.known_variances, {}, context.threads, deadline), context)
+
+    control, notes = context.control, list[str]()
+    task, minimum, result = solved(at_rest_where_stated(simulator, training.experiments))
+    is_resting = any(experiment.starts_at_rest for experiment in task.experiments)
+    if is_resting and minimum.checked and minimum.checked.unsettled == LEAD_IN and not control.halt:
+        notes.append("The equations do not come to rest under the inputs before=, so the start was estimated.")
+        task, minimum, result = solved(training.experiments)
+    if math.isinf(minimum.cost):
+        raise KeyboardInterrupt if control.is_interrupted else _all_diverged(task, minimum)
+
+    local = [name for name in task.local if is_users(name)]
+    initial = [{name: own[name] for name in local} for own in task.values(minimum.point)]
+    if context.polish and not control.halt and (late := begun_late(task, minimum)):
+        task, minimum = late
+        notes.append(
+            f"The first {max(own.first for own in task.experiments)} outputs depend on inputs from before the record, "
+            "and were left out. If the system was at rest before it, say so with before=."
+        )
+    values, setup = task.values(minimum.point), minimum.accurate_setup
+    outputs = minimum.checked.outputs if minimum.checked else joined(task.runs(minimum.point, setup))
+    if not np.isfinite(outputs).all() and not control.is_interrupted:
+        raise _all_diverged(task, minimum)
+    if minimum.checked and minimum.checked.unsettled:
+        notes.append(f"The best run still changes with {minimum.checked.unsettled}, so the estimates may too.")
+        warn(notes[-1])
+
+    starts = []
+    for experiment, own, first in zip(task.experiments, values, initial, strict=True):
+        start = {name: own[name] for name in task.local if is_users(name)}
+        if experiment.starts_at_rest:
+            start |= {name: float(run[0]) for name, run in states_along(task, experiment, setup, own).items()}
+        first |= {name: start[name] for name in first if name in simulator.graph.params or not experiment.first}
+        starts.append(TrainingStart(start, experiment.first, experiment.periodic))
+
+    uncertainty = None
+    with control.stoppable():
+        if not control.is_interrupted:
+            uncertainty = diagnosis.uncertainty(task, minimum.point, minimum.setup)
+    params = {name: values[0][name] for name in task.params if is_users(name)}
+    had_outliers = any(experiment.digest for experiment in training.experiments)
+    return Estimate(
+        Findings(params, initial, setup.holds, setup.step, setup.periods, had_outliers),
+        result.message,
+        starts,
+        training.split(outputs),
         criterion="free_run" if task.simulator.feedback is None else "one_step",
-        loss=loss,
         status=result.status,
-        search=result.message,
         evaluations=result.evaluations,
         failures=result.failures,
-        on_bounds=diagnosis.on_bounds(task, estimate.point),
-        unidentifiable=[*map(list, uncertainty.groups)],
-        warnings=warnings,
+        search=result,
         uncertainty=uncertainty,
-        ranges=_ranges(task),
+        on_bounds=diagnosis.on_bounds(task, minimum.point),
+        notes=notes,
     )
 
 
-def _ranges(task: Task) -> dict[str, tuple[float, ...]]:
-    # A filter's own inputs come after the user's.
-    inputs = [*filter(is_users, task.simulator.graph.inputs)]
-    columns = [np.concatenate([own.inputs[place] for own in task.experiments]) for place in range(len(inputs))]
-    counted = np.where(np.concatenate([own.shares() for own in task.experiments]) > 0, task.measured, np.nan)
-    return ranges_of([*inputs, *task.simulator.graph.output_names], [*columns, *counted.T])
+def _solved(task: Task, context: Context) -> tuple[Task, Minimum, Result]:
+    """The task that was solved has the filter's gain among its unknowns, if that was one step ahead."""
+    check_there_is_something_to_learn(task)
+    open_holds, setup = _open_holds(task), Setup(_likely_holds(task.experiments))
+    if context.loss == "huber":
+        residuals = _FIRST_RESIDUAL * (task.measured - medians(task.measured))
+        setup = replace(setup, huber=huber_thresholds(residuals, task.variances))
+    if context.criterion == "one_step":
+        task = kalman.one_step_task(task)
+    if context.method:
+        minimum, result = search_with(context.method, task, setup, open_holds, context.control, context.polish)
+    else:
+        may_filter = context.criterion == "auto" and 0 < len(task.simulator.graph.states) <= MOST_FILTERED_STATES
+        task, minimum, result = search_by_default(task, setup, open_holds, context.control, may_filter)
+    return task, minimum, result.mapped(lambda points: kalman.without_gain(task.unknowns_at(points), task))
 
 
 def check_there_is_something_to_learn(task: Task) -> None:
@@ -102,11 +142,9 @@ def check_there_is_something_to_learn(task: Task) -> None:
         )
 
 
-def _all_diverged(task: Task, estimate: Minimum) -> FreerunError:
-    values = task.values(estimate.point)[0]
-    ends = [
-        run.diverged_at for run in task.runs(estimate.point, estimate.accurate_setup) if run.diverged_at is not None
-    ]
+def _all_diverged(task: Task, minimum: Minimum) -> FreerunError:
+    values = task.values(minimum.point)[0]
+    ends = [run.diverged_at for run in task.runs(minimum.point, minimum.accurate_setup) if run.diverged_at is not None]
     shown = ", ".join(f"{name}={values[name]:.4g}" for name in dict.fromkeys(task.unknowns) if is_users(name))
     return FreerunError(
         f"No candidate got through the data. The first ({shown}) "
@@ -118,9 +156,11 @@ def _all_diverged(task: Task, estimate: Minimum) -> FreerunError:
 
 def _open_holds(task: Task) -> list[int]:
     """The inputs whose hold is left open and able to matter. A delay would trade off against it."""
+    if task.simulator.graph.is_discrete:
+        return []
     return [
         channel
-        for channel in range(0 if task.simulator.graph.is_discrete else len(task.simulator.graph.inputs))
+        for channel in range(len(task.simulator.graph.inputs))
         if channel not in task.simulator.estimated_delays
         and any(e.holds[channel] is None and np.ptp(e.inputs[channel]) > 0 for e in task.experiments)
     ]
@@ -132,7 +172,6 @@ def _likely_holds(experiments: Sequence[Experiment]) -> tuple[str, ...]:
     for channel in range(len(experiments[0].inputs)):
         stated = [hold for experiment in experiments if (hold := experiment.holds[channel])]
         changes = np.diff(max((experiment.inputs[channel] for experiment in experiments), key=len))
-        holds.append(
-            stated[0] if stated else "smooth" if changes[1:] @ changes[:-1] > 0.25 * changes @ changes else "zoh"
-        )
+        is_smooth = changes[1:] @ changes[:-1] > _SMOOTH * changes @ changes
+        holds.append(stated[0] if stated else "smooth" if is_smooth else "zoh")
     return tuple(holds)

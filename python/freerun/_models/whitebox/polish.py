@@ -193,7 +193,7 @@ def _made_accurate(task: Task, minimum: Minimum) -> tuple[Minimum, Task]:
             return minimum, task
         correction = _correction(task, minimum, fine)
         if correction is None:
-            if fine.doubt:
+            if fine.unsettled:
                 # No step is accurate, so the slow finest one is not worth descending at.
                 refit = descend(task, minimum.point, _halved(task, setup, 3))
                 return checked(task, replace(refit, checked=fine)), task

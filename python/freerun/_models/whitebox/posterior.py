@@ -1,6 +1,6 @@
 """`Posterior`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,8 @@ from ..._data import Data, Records
 from ..._display import html
 from ..._display.text import aligned
 from ..._engine.bands import deviations
-from ..base import Model, banded, first_failure
+from ..._engine.run import first_failure, free_run, run_from, warn_of_divergence
+from ..base import Model, banded, system_of
 
 _RUNS_IN_BANDS = 200
 
@@ -43,10 +44,10 @@ class Posterior:
     log_evidence_error: float
     """The Monte Carlo standard error, from the scatter of the runs."""
     diagnostics: Diagnostics
-    _free: tuple[str, ...]
+    unknowns: tuple[str, ...]
     _noise: Array
     """Each output's residual, as an RMS over the posterior."""
-    _records: str
+    fingerprint: str
     """A digest of the measurements."""
 
     @property
@@ -68,7 +69,7 @@ class Posterior:
         reach = deviations(level)
 
         def runs(record: Data) -> list[Array]:
-            mean, spread = self._mean_and_spread(record, warmup)
+            mean, spread = self.mean_and_spread(record, warmup)
             return [mean + side * reach * spread for side in (-1, 0, 1)]
 
         return banded(data, runs)
@@ -104,20 +105,30 @@ class Posterior:
                 f"{facts.runs} runs from the {facts.start}, in up to {facts.stages} stage(s) (seed {facts.seed})",
             ),
         ]
-        count = len(self.samples[self._free[0]])
+        count = len(self.samples[self.unknowns[0]])
         return f"Posterior of {count:,} samples", rows, told
 
-    def _mean_and_spread(self, record: Data, warmup: int | None) -> tuple[Array, Array]:
+    def mean_and_spread(self, record: Data, warmup: int | None) -> tuple[Array, Array]:
         if self.model.report and self.model.report.criterion == "one_step":
             raise FreerunError(
                 "The model was fitted one step ahead, so its free run has no bands. Use its own, with horizon=1."
             )
-        total = len(self.samples[self._free[0]])
+        total = len(self.samples[self.unknowns[0]])
         mean, squares = np.zeros((2, len(record), len(self._noise)))
+        system = system_of(self.model)
+        experiment = system.experiment(record, warmup != 0 and system.reads_outputs)
+        start = free_run(system, experiment, warmup).start
+        # The samples of a record's own values are the first record's, and suit only a run that starts as it did.
+        own = {name for name in system.graph.local if start.values[name] != system.values[name] or start.first}
+        drawn, random = [name for name in self.unknowns if name not in own], np.random.default_rng(0)
         for count, place in enumerate(range(0, total, max(total // _RUNS_IN_BANDS, 1)), 1):
-            values: Mapping[str, float] = {name: float(self.samples[name][place]) for name in self._free}
-            run = self.model._nudged(values)._free_run(record, warmup, None).outputs
+            values = {**start.values, **{name: float(self.samples[name][place]) for name in drawn}}
+            if start.sensitivity:
+                values |= start.sensitivity(values, random.normal(size=len(values)))
+            run = run_from(system, experiment, start._replace(values=values)).outputs
             with np.errstate(all="ignore"):
-                squares, mean = squares + (run - mean) ** 2 * (count - 1) / count, mean + (run - mean) / count
-        self.model._warn_of_divergence(record, first_failure(mean))
+                # Welford's running mean and sum of squares.
+                squares += (run - mean) ** 2 * (count - 1) / count
+                mean += (run - mean) / count
+        warn_of_divergence(record, first_failure(mean))
         return mean, np.sqrt(squares / count + self._noise**2)

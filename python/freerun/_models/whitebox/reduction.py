@@ -11,7 +11,6 @@ from ..._engine.simulator import Setup
 from ..._engine.task import Task
 from ..._search.control import Halted, until
 from .polish import quick_derivatives
-from .warmup import best_start
 
 _MOST_ROUGHNESS = 0.45**4
 """Decimation leaves about fourteen samples to a cycle: a second difference is (omega dt)^2 of the signal."""
@@ -63,7 +62,7 @@ def extended(task: Task, reduced: Task, point: Array, setup: Setup) -> tuple[Arr
         if task.local:
             for experiment in task.experiments[kept:]:
                 alone = task.on([_start_of(experiment, _LEAST_SAMPLES)], params)
-                point = np.r_[point, best_start(alone, setup, point[-len(task.local) :])]
+                point = np.r_[point, _best_start(alone, setup, point[-len(task.local) :])]
         if not 0 < seen < 0.9 * whole:
             return point, setup
         share, growth, retreats = seen / whole, 2.0, 0
@@ -79,6 +78,15 @@ def extended(task: Task, reduced: Task, point: Array, setup: Setup) -> tuple[Arr
                 share *= growth
                 growth = min(growth**1.5, 2.0)
     return padded(task, point), setup
+
+
+def _best_start(task: Task, setup: Setup, usual: Array) -> Array:
+    """The best of a few descents, for a task whose only unknowns are one record's own."""
+    starts = np.vstack([usual, np.random.default_rng(0).random((15, len(usual)))])
+    points, costs, _ = task.problem(setup).descend(starts, ("forward", 1e-7), 30, 1e-6)
+    # Another start has to be clearly better, or noise would choose among states that fit alike.
+    costs[0] = 0.8 * costs[0] - 1e-10
+    return points.reshape(starts.shape)[np.argmin(costs)]
 
 
 def padded(task: Task, point: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from ..._base.errors import FreerunError, unknown_name, whole_number
+from .._base.errors import FreerunError, unknown_name, whole_number
 
 LONGEST_LAG = 2000
 
