@@ -392,7 +392,8 @@ def test_a_finely_sampled_plant_of_higher_order_is_found_under_noise(model, orde
     y, expected = scipy.signal.lfilter(*scipy.signal.butter(order, cutoff), [u, new])
     fitted = model.fit(data := fr.Data(u, y + 0.05 * y.std() * np.random.default_rng(4).normal(size=2000)))
     assert fitted.score(fr.Data(new, expected), warmup=50).nmse < 0.2
-    assert fitted.score(data).nmse < 25
+    assert fitted.score(data).nmse < 0.3
+    assert fitted.score(data[100:]).nmse < 0.6
     assert fitted.score(data, warmup=50).nmse < 0.4
 
 
