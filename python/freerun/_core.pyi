@@ -21,6 +21,7 @@ __all__ = [
     "System",
     "__version__",
     "backends",
+    "extremes",
     "integrators",
     "least_squares",
     "point_at",
@@ -45,6 +46,9 @@ def backends() -> list[str]: ...
 def integrators() -> list[str]: ...
 def values_at(ranges: Sequence[_Range], points: Array) -> Array:
     """The values at rows of the unit box, end to end."""
+
+def extremes(signals: Sequence[Array]) -> list[tuple[float, float]]:
+    """The least and the greatest of each, which are infinite for one that is empty."""
 
 def least_squares(
     function: Callable[[Array], Array],

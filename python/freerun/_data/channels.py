@@ -22,6 +22,8 @@ class Ports:
     def columns(self, signals: Signals | None) -> list[int]:
         """Where each port's channel is among `signals`."""
         given = signals.names if signals else ()
+        if given == self.names and not self.aliases:
+            return list(range(len(given)))
         is_named = signals is not None and signals.is_named
         vocabularies = [names for names in (self.names, self.aliases) if names] if is_named else []
         for names in vocabularies:

@@ -1,6 +1,7 @@
 """A record, with its channels in a model's order."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -29,8 +30,8 @@ class Experiment:
     """The sample at which a run through it begins."""
     starts_at_rest: bool = False
     """Whether a run first settles under the inputs `before`."""
-    digest: str | None = None
-    """The hash of the record as it was given, for one whose outputs have since been masked."""
+    digest: tuple[str, str] | None = None
+    """The checksum and the hash of the record as it was given, for one whose outputs have since been masked."""
 
     @classmethod
     def of(cls, record: Data, inputs: Ports, outputs: Ports | None) -> Self:
@@ -42,7 +43,7 @@ class Experiment:
             tuple(given.values[:, column] for column in columns) if given else (),
             tuple(record._holds[column] for column in columns),
             record.periodic,
-            measured.values.T[outputs.columns(measured)].T if outputs and measured else None,
+            _picked(measured.values, outputs.columns(measured)) if outputs and measured else None,
             None,
             None if record._before is None else tuple(record._before[column] for column in columns),
         )
@@ -75,14 +76,18 @@ class Experiment:
         """Whether a run settles before the first sample, and so forgets its initial state."""
         return self.periodic or self.starts_at_rest
 
-    def hashed(self, samples: int | None = None) -> str:
-        """Of the length, and of the times, inputs and outputs of all the samples or the first few."""
+    def checksum(self) -> str:
+        """Of the length and the first outputs, which tells most records apart in a microsecond."""
         assert self.measured is not None
-        digest, rows = hashlib.sha256(str(len(self)).encode()), slice(samples)
-        times = self.clock.times if samples is None else self.clock[rows].times
-        for signal in (times, *self.inputs, *self.measured.T):
+        return f"{len(self)}-{zlib.crc32(self.measured[:32].tobytes()):08x}"
+
+    def hashed(self) -> str:
+        """Of the times, inputs and outputs."""
+        assert self.measured is not None
+        digest = hashlib.sha256()
+        for signal in (self.clock.times, *self.inputs, *self.measured.T):
             # Adding zero turns -0.0 into 0.0, and a NaN has many spellings.
-            digest.update(np.where(np.isnan(signal[rows]), np.inf, signal[rows] + 0.0).astype("<f8", copy=False).data)
+            digest.update(np.where(np.isnan(signal), np.inf, signal + 0.0).astype("<f8", copy=False).data)
         return digest.hexdigest()[:32]
 
     def content(self) -> Iterator[bytes]:
@@ -95,6 +100,10 @@ class Experiment:
         """What each measurement counts for: its weight, or zero where it is missing."""
         assert self.measured is not None
         return np.where(np.isnan(self.measured), 0.0, 1.0 if self.weights is None else self.weights)
+
+
+def _picked(values: Array, columns: list[int]) -> Array:
+    return values if columns == list(range(values.shape[1])) else values.T[columns].T
 
 
 def moving_together(experiments: Sequence[Experiment]) -> list[list[int]]:

@@ -1,18 +1,20 @@
 """Free runs and step responses of a system."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from .. import _core
 from .._base.arrays import Array
 from .._base.errors import FreerunError, finite_number, unknown_name, warn, whole_number
 from .._data import Data
 from .._data.clock import from_interval
 from .._data.experiment import Experiment
 from .simulator import Run, Setup
-from .start import Start, start_of, training_start
+from .start import Start, as_new, hashes_of, start_of, training_start
 from .steady_state import SteadyState, constant, steady_state
 from .stepping import accurate_run
 from .system import System
@@ -49,8 +51,8 @@ def free_run(
         ahead = upstream_run(system.upstream, system.features, experiment, warmup, initial)
         # A training record is known by the user's own signals.
         trained = training_start(system, experiment)
-        digest = trained.hashes[1] if trained else "new"
-        experiment, least = replace(downstream(experiment, ahead, system.features), digest=digest), ahead.warmup
+        experiment = replace(experiment, digest=hashes_of(experiment)) if trained else as_new(experiment)
+        experiment, least = downstream(experiment, ahead, system.features), ahead.warmup
         if warmup is None and (initial is not None or (experiment.measured is None and not ahead.start.is_settled)):
             # Left to settle, this graph would move the outputs away from the start that was stated.
             warmup = least
@@ -94,11 +96,18 @@ def as_started(experiment: Experiment, start: Start) -> Experiment:
         return Experiment(from_interval(None, len(experiment) - start.first), inputs, experiment.holds, False)
     if not start.first and start.has_lead_in == experiment.periodic:
         return experiment
-    return replace(
-        experiment,
-        first=min(start.first, len(experiment) - 1),
-        periodic=experiment.periodic and start.has_lead_in,
-        starts_at_rest=start.has_lead_in and not experiment.periodic,
+    clock, inputs, periodic = experiment.clock, experiment.inputs, experiment.periodic
+    first, is_resting = min(start.first, clock.samples - 1), start.has_lead_in and not periodic
+    return Experiment(
+        clock,
+        inputs,
+        experiment.holds,
+        periodic and start.has_lead_in,
+        None,
+        None,
+        experiment.before,
+        first,
+        is_resting,
     )
 
 
@@ -108,9 +117,11 @@ def _fill_before_start(system: System, experiment: Experiment, start: Start, out
     if system.first_outputs:
         head[:] = system.first_outputs
     if experiment.measured is not None and start.warmup >= start.first:
-        for column, measured in zip(head.T, experiment.measured[: start.first].T, strict=True):
-            if not np.isnan(filled := interpolated(measured)[: len(column)]).any():
-                column[:] = filled
+        measured = experiment.measured[: len(head)]
+        if math.isnan(measured.sum()):
+            measured = np.array([interpolated(column) for column in measured.T]).T
+            measured = np.where(np.isnan(measured), head, measured)
+        head[:] = measured
     if not system.feeds_back or experiment.measured is None:
         for name, past in system.past.items():
             if past.lag <= len(head) and not past.baseline:
@@ -163,18 +174,16 @@ def checked_run(
 
 
 def _warn_of_extrapolation(system: System, inputs: Sequence[Array], outputs: Array) -> None:
-    channels = [(name, signal, _FAR_INPUT) for name, signal in zip(system.inputs.names, inputs, strict=True)]
-    channels += [(name, signal, _FAR_OUTPUT) for name, signal in zip(system.outputs.names, outputs.T, strict=True)]
-    for name, signal, share in channels:
-        if name in system.ranges and len(signal):
-            low, high = system.ranges[name]
-            least, most = float(signal.min()), float(signal.max())
-            if max(low - least, most - high) > share * (high - low) + 1e-9 * abs(high):
-                warn(
-                    f"The run goes far beyond the training range: {name!r} runs from {least:.6g} to {most:.6g}, but "
-                    f"only from {low:.6g} to {high:.6g} in training. The data do not show that the model holds there."
-                )
-                return
+    names, signals = system.inputs.names + system.outputs.names, [*inputs, *outputs.T]
+    for place, (least, most) in enumerate(_core.extremes(signals)):
+        low, high = system.ranges.get(names[place], (-math.inf, math.inf))
+        share = _FAR_INPUT if place < len(inputs) else _FAR_OUTPUT
+        if max(low - least, most - high) > share * (high - low) + 1e-9 * abs(high):
+            warn(
+                f"The run goes far beyond the training range: {names[place]!r} runs from {least:.6g} to {most:.6g}, but "
+                f"only from {low:.6g} to {high:.6g} in training. The data do not show that the model holds there."
+            )
+            return
 
 
 def settled(system: System, inputs: Sequence[float]) -> tuple[list[SteadyState], Array] | None:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import _core
 from .._base.arrays import Array
 from .._base.settings import backend
@@ -43,8 +41,8 @@ class Course(NamedTuple):
 
     samples: int
     times: Array | float
-    inputs: list[tuple[Array, str, int | float | None, float | None]]
-    """Each with its hold, its delay (a parameter's number or a time) and its value before the record."""
+    inputs: list[tuple[Array, str, int | float | None, float | None, int]]
+    """Each with its hold, its delay (a parameter's number or a time), its value before the record and its lag."""
     targets: list[tuple[Array, Array]]
     periodic: bool
     substeps: int
@@ -92,6 +90,7 @@ class Simulator:
         check_stiff_size(graph)
         self.switches, self.jumps = self.equations.switches, self.equations.jumps
 
+        self._lags = [(graph.inputs.index(name), lag) for name, lag in graph.lags]
         self._delays: list[int | float | None] = [None] * len(graph.inputs)
         self.estimated_delays = []
         for channel, name in enumerate(graph.inputs):
@@ -133,20 +132,16 @@ class Simulator:
         return self.graph.substeps or math.ceil(min(max(needed, 1), MOST_SUBSTEPS))
 
     def course(self, experiment: Experiment, setup: Setup, targets: Sequence[tuple[Array, Array]] = ()) -> Course:
-        clock, graph, before = experiment.clock, self.graph, experiment.before
-        inputs: list[Any] = [
-            (
-                signal,
-                hold or ("zoh" if graph.is_discrete else setup.holds[channel]),
-                self._delays[channel],
-                before[channel] if before else None,
-            )
-            for channel, (signal, hold) in enumerate(zip(experiment.inputs, experiment.holds, strict=True))
-        ]
-        if graph.lags:
-            inputs += self._lagged_inputs(experiment)
+        clock, graph = experiment.clock, self.graph
+        signals, before = experiment.inputs, experiment.before or [None] * len(graph.inputs)
+        inputs: list[Any] = []
+        for channel, hold in enumerate(experiment.holds):
+            hold = hold or ("zoh" if graph.is_discrete else setup.holds[channel])
+            inputs.append((signals[channel], hold, self._delays[channel], before[channel], 0))
+        for channel, lag in self._lags:
+            inputs.append((signals[channel], "zoh", None, before[channel], lag))
         if graph.uses_time:
-            inputs.append((clock.times, "zoh" if graph.is_discrete else "clock", None, None))
+            inputs.append((clock.times, "zoh" if graph.is_discrete else "clock", None, None, 0))
         return Course(
             clock.samples,
             (clock.dt or 1.0) if clock.dt or clock.stamps is None or graph.is_discrete else clock.stamps,
@@ -158,17 +153,6 @@ class Simulator:
             setup.periods * clock.samples if experiment.has_lead_in else 0,
             experiment.first,
         )
-
-    def _lagged_inputs(self, experiment: Experiment) -> list[Any]:
-        """Views of each input after its history: the period before, the value `before`, or else its first value."""
-        depth, padded = max(lag for _, lag in self.graph.lags), {}
-        for channel, (name, signal) in enumerate(zip(self.graph.inputs, experiment.inputs, strict=True)):
-            if experiment.periodic:
-                history = signal[np.arange(-depth, 0) % len(signal)]
-            else:
-                history = np.full(depth, experiment.before[channel] if experiment.before else signal[0])
-            padded[name] = np.concatenate([history, signal])
-        return [(padded[name][depth - lag : -lag], "zoh", None, padded[name][0]) for name, lag in self.graph.lags]
 
     def run(self, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
         """One free run. `values` has every free parameter and initial state."""

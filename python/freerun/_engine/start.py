@@ -1,5 +1,6 @@
 """The one rule for a run's first state. docs/running.md gives its cases, and `warmup` finds the most probable state."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,8 +16,6 @@ from .warmup import Window, dead_time, measured_past
 
 DEFAULT_WARMUP = 50
 """That of the public benchmarks."""
-# Enough samples to tell most records apart.
-_SAMPLES_IN_QUICK_HASH = 32
 
 
 class Start(NamedTuple):
@@ -32,28 +31,22 @@ class Start(NamedTuple):
 
 
 def hashes_of(experiment: Experiment) -> tuple[str, str]:
-    """The quick one is left blank for a record whose outputs have been masked, and then rules nothing out."""
-    if experiment.digest:
-        return "", experiment.digest
-    return experiment.hashed(_SAMPLES_IN_QUICK_HASH), experiment.hashed()
+    return experiment.digest or (experiment.checksum(), experiment.hashed())
 
 
 def training_start(system: System, experiment: Experiment) -> TrainingStart | None:
     """If this is one of the records that the system was fitted to."""
-    starts = [start for start in system.training.starts if start.hashes] if system.training else []
-    if not starts or experiment.measured is None:
-        return None
-    if not experiment.digest:
-        quick = experiment.hashed(_SAMPLES_IN_QUICK_HASH)
-        if all(start.hashes[0] not in ("", quick) for start in starts):
-            return None
-    digest = experiment.digest or experiment.hashed()
-    return next((start for start in starts if start.hashes[1] == digest), None)
+    if system.training and experiment.measured is not None:
+        checksum = experiment.digest[0] if experiment.digest else experiment.checksum()
+        if starts := [start for start in system.training.starts if checksum in start.hashes]:
+            hashes = hashes_of(experiment)
+            return next((start for start in starts if start.hashes == hashes), None)
+    return None
 
 
 def as_new(experiment: Experiment) -> Experiment:
     """Never to be taken for a training record, as held-out scoring needs."""
-    return replace(experiment, digest="new")
+    return replace(experiment, digest=("new", ""))
 
 
 def start_of(
@@ -72,7 +65,8 @@ def start_of(
         start = Start({**system.values, **saved.values}, max(saved.first, 0), saved.first, saved.has_lead_in)
     else:
         start = _start(system, experiment, warmup, {})
-    system.require(start.values)
+    if len(start.values) < len(system.graph.values):
+        system.require(start.values)
     return start
 
 
@@ -82,9 +76,10 @@ def _start(system: System, experiment: Experiment, warmup: int | None, given: di
     if not graph.local and not graph.lags:
         return Start(values, warmup or 0, 0, experiment.periodic)
 
-    unknown = [name for name in graph.local if name not in given]
+    unknown = [name for name in graph.local if name not in given] if given else graph.local
     own_params = [name for name in unknown if name in graph.params]
-    system.require({*values, *unknown})
+    if len(values) < len(graph.values):
+        system.require({*values, *unknown})
     has_lead_in, rest = experiment.periodic, None
     if experiment.before is not None and len(unknown) > len(own_params):
         if own_params:
@@ -99,7 +94,7 @@ def _start(system: System, experiment: Experiment, warmup: int | None, given: di
         needs_one = own_params or not is_state_known or (graph.lags and not is_history_known)
         if experiment.measured is None or not needs_one:
             return rest or _without_outputs(system, experiment, values, unknown, 0)._replace(has_lead_in=has_lead_in)
-        least = max(dead_time(graph, experiment, values), system.longest_lag)
+        least = dead_time(graph, experiment, values) if graph.delays else system.longest_lag
         warmup = min(max(min(DEFAULT_WARMUP, len(experiment) // 4), least), len(experiment))
     elif warmup == 0 and not rest:
         return _as_stated(system, experiment, values)._replace(has_lead_in=has_lead_in)
@@ -107,7 +102,7 @@ def _start(system: System, experiment: Experiment, warmup: int | None, given: di
     if rest:
         return rest._replace(warmup=warmup)
     if experiment.measured is not None and unknown and warmup:
-        if np.isnan(experiment.measured[:warmup]).all():
+        if math.isnan(experiment.measured.item(0)) and np.isnan(experiment.measured[:warmup]).all():
             warn(f"The first {warmup} outputs are all missing, so they cannot set the start. Give a longer warmup.")
         else:
             return _from_warmup(system, experiment, values, unknown, warmup, has_lead_in)

@@ -47,7 +47,7 @@ class TrainingStart:
     """The sample at which the values hold. It is negative if the record was taken to follow a rest."""
     has_lead_in: bool = False
     hashes: tuple[str, ...] = ()
-    """Of the record's first samples, which rules most others out at once, and of all of it."""
+    """The record's checksum and its hash."""
 
 
 @dataclass(frozen=True)

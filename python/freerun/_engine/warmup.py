@@ -57,17 +57,22 @@ def past_signals(system: System, experiment: Experiment, outputs: Array) -> dict
 def measured_past(system: System, experiment: Experiment, warmup: int) -> tuple[dict[str, float], int]:
     """The past states as measured, and the sample at which they hold: the latest whose whole past was measured."""
     assert experiment.measured is not None
-    first, depth = min(warmup, len(experiment) - 1), max(past.lag for past in system.past.values())
+    first = min(warmup, len(experiment) - 1)
     signals = past_signals(system, experiment, experiment.measured[:first])
-    is_missing = np.isnan(np.array([*signals.values()])).any(axis=0)
-    if is_missing[-depth:].any():
-        earliest = max(depth, dead_time(system.graph, experiment, system.values))
-        complete = (end for end in range(first, earliest - 1, -1) if not is_missing[end - depth : end].any())
-        first = next(complete, first)
-        signals = {key: interpolated(signal) for key, signal in signals.items()}
-    # A history that is too short is padded with its first sample.
-    found = {n: float(signals[p.output, p.baseline][max(first - p.lag, 0)]) for n, p in system.past.items() if first}
-    return {name: value for name, value in found.items() if math.isfinite(value)}, first
+
+    def read(end: int) -> dict[str, float]:
+        # A history that is too short is padded with its first sample.
+        return {
+            name: signals[own.output, own.baseline].item(max(end - own.lag, 0)) for name, own in system.past.items()
+        }
+
+    if not first:
+        return {}, 0
+    for end in range(first, min(first, system.longest_lag) - 1, -1):
+        if math.isfinite(sum((found := read(end)).values())):
+            return found, end
+    signals = {key: interpolated(signal) for key, signal in signals.items()}
+    return {name: value for name, value in read(first).items() if math.isfinite(value)}, first
 
 
 def interpolated(signal: Array) -> Array:

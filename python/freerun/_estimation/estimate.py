@@ -70,7 +70,7 @@ def without_outliers(training: Training) -> tuple[Training, list[str]]:
     if not any(mask.any() for mask in masks):
         return training, []
     experiments = [
-        replace(own, measured=np.where(mask, np.nan, np.asarray(own.measured)), digest=own.hashed())
+        replace(own, measured=np.where(mask, np.nan, np.asarray(own.measured)), digest=hashes_of(own))
         for own, mask in zip(training.experiments, masks, strict=True)
     ]
     return replace(training, experiments=experiments), described(training.experiments, masks, training.outputs)

@@ -36,7 +36,7 @@ mod _core {
     #[pymodule_export]
     use crate::search::{Run, Search};
     #[pymodule_export]
-    use crate::system::{Equations, System, backends, integrators};
+    use crate::system::{Equations, System, backends, extremes, integrators};
     #[pymodule_export]
     use crate::workers::{Halted, set_time_left};
 }

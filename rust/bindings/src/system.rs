@@ -118,8 +118,8 @@ enum Timing<'py> {
     Even(f64),
 }
 
-/// An input's samples, its hold, its delay, and its value before the record.
-type Channel<'py> = (PyReadonlyArray1<'py, f64>, String, Option<IndexOrValue>, Option<f64>);
+/// An input's samples, its hold, its delay, its value before the record, and its lag in samples.
+type Channel<'py> = (PyReadonlyArray1<'py, f64>, String, Option<IndexOrValue>, Option<f64>, usize);
 
 /// A record and how to step through it, read from the attributes of a Python object.
 #[derive(FromPyObject)]
@@ -138,12 +138,13 @@ pub struct Course<'py> {
 impl Course<'_> {
     pub fn record(&self) -> PyResult<Record<'_>> {
         let copy = |signal: &PyReadonlyArray1<f64>| signal.as_array().to_vec();
-        let inputs = self.inputs.iter().map(|(signal, hold, delay, before)| {
+        let inputs = self.inputs.iter().map(|(signal, hold, delay, before, lag)| {
             let signal = signal.as_slice().map_or_else(|_| copy(signal).into(), Cow::Borrowed);
             let delay = delay.map(|delay| match delay {
                 IndexOrValue::Index(parameter) => Delay::Parameter(parameter),
                 IndexOrValue::Value(delay) => Delay::Fixed(delay),
             });
+            let delay = if *lag > 0 { Some(Delay::Lag(*lag)) } else { delay };
             Ok(Input { signal, hold: hold.parse().map_err(refuse)?, delay, before: *before })
         });
         let target = |(values, weights): &(_, _)| Target { values: copy(values), weights: copy(weights) };
@@ -238,4 +239,25 @@ impl System {
         })?;
         Ok(PyArray1::from_vec(py, outputs.concat()))
     }
+}
+
+/// In one pass and one call, since every run is checked against its training range.
+#[pyfunction]
+pub fn extremes(signals: Vec<PyReadonlyArray1<f64>>) -> Vec<(f64, f64)> {
+    const EMPTY: (f64, f64) = (f64::INFINITY, f64::NEG_INFINITY);
+    // Unlike `f64::min`, a plain comparison is one vector instruction.
+    let lesser = |a: f64, b: f64| if b < a { b } else { a };
+    let greater = |a: f64, b: f64| if b > a { b } else { a };
+    let widened = |(low, high), value: &f64| (lesser(low, *value), greater(high, *value));
+    let of = |signal: &PyReadonlyArray1<f64>| {
+        let Ok(values) = signal.as_slice() else { return signal.as_array().iter().fold(EMPTY, widened) };
+        let ((chunks, rest), mut lows, mut highs) = (values.as_chunks::<12>(), [EMPTY.0; 12], [EMPTY.1; 12]);
+        for chunk in chunks {
+            lows = std::array::from_fn(|lane| lesser(lows[lane], chunk[lane]));
+            highs = std::array::from_fn(|lane| greater(highs[lane], chunk[lane]));
+        }
+        let ends = (lows.into_iter().fold(EMPTY.0, lesser), highs.into_iter().fold(EMPTY.1, greater));
+        rest.iter().fold(ends, widened)
+    };
+    signals.iter().map(of).collect()
 }

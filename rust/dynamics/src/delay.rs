@@ -8,6 +8,21 @@ pub enum Delay {
     Fixed(f64),
     /// The value of this parameter. Each candidate then needs rows of its own, and cannot share a vector.
     Parameter(usize),
+    /// A whole number of samples, for a difference equation.
+    Lag(usize),
+}
+
+/// Fills a column with the signal `lag` samples back. Before the record it is as for [`Delayed`].
+pub(crate) fn fill_lagged(column: Column, record: &Record, signal: &[f64], lag: usize, before: Option<f64>) {
+    let samples = column.samples.clone();
+    if let Some(first) = samples.start.checked_sub(lag) {
+        return column.fill(signal[first..].iter().copied());
+    }
+    column.fill(samples.map(|sample| match sample.checked_sub(lag) {
+        Some(earlier) => signal[earlier],
+        None if record.periodic => signal[(sample + lag * (signal.len() - 1)) % signal.len()],
+        None => before.unwrap_or(signal[0]),
+    }));
 }
 
 /// Where a substep lies within its interval, as shares of the interval.

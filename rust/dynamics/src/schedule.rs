@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use crate::delay::{Delay, Delayed, Span};
+use crate::delay::{Delay, Delayed, Span, fill_lagged};
 use crate::hold::{Column, Moment};
 use crate::record::{Input, Record, Times};
 use crate::scheme::Scheme;
@@ -230,6 +230,7 @@ impl<'r> Schedule<'r> {
                     let delayed = |delay| Delayed { record, signal, hold: *hold, delay, before: *before };
                     match *delay {
                         None => hold.fill(column, record, signal, moment),
+                        Some(Delay::Lag(lag)) => fill_lagged(column, record, signal, lag, *before),
                         Some(Delay::Fixed(delay)) => delayed(delay).fill(column, *span, moment.share),
                         Some(Delay::Parameter(index)) => delayed(parameters(index)).fill(column, *span, moment.share),
                     }

@@ -142,7 +142,20 @@ class PolynomialModel(Lagged):
         )
 
     def _recursions(self, build: Builder, read: Reader, param: Callable[[str, float], Any]) -> list[Recursion]:
-        return [Recursion(1.0, self._equation.process.traced(build.listing, lambda lag: read(0, lag), param))]
+        equation, count = self._equation.process, len(self.outputs)
+
+        def latest(term: Any) -> float:
+            return min((lag for signal, lag in equation.words.lags([term]) if signal < count), default=np.inf)
+
+        # Adding the terms with the latest outputs last shortens the wait from one sample to the next.
+        ordered = {
+            term: equation.coefficients[term] for term in sorted(equation.coefficients, key=latest, reverse=True)
+        }
+        return [
+            Recursion(
+                1.0, replace(equation, coefficients=ordered).traced(build.listing, lambda lag: read(0, lag), param)
+            )
+        ]
 
     def _system(self) -> System:
         covariance = self._mapped_covariance if self._errors and not self._errors.factor else None
