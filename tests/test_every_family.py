@@ -209,3 +209,31 @@ def test_each_record_has_its_own_standard_error():
     errors = [own["b"] for own in model.per_record_stderr]
     assert errors == pytest.approx([0.1 / 2000**0.5, 0.01 / 2000**0.5], rel=0.2)
     assert all(f"+- {error:.2g}" in str(model) for error in errors)
+
+
+@every_family
+@pytest.mark.parametrize("rows", [slice(49, 50), slice(0, 20)])
+def test_an_error_code_in_the_warm_up_does_not_throw_the_start(family, rows):
+    y = record(1).y.copy()
+    y[rows] = -999
+    assert miss(fitted(family), fr.Data(record(1).u, y, dt=1, hold="zoh")) < 2
+
+
+@every_family
+def test_a_missing_first_output_does_not_raise_the_training_error(family):
+    model = model_of(family).fit(fr.Data(record(0).u, np.r_[np.nan, record(0).y[1:]], dt=1, hold="zoh"), seed=0)
+    assert model.report.rmse["y"] < 1.2 * fitted(family).report.rmse["y"]
+
+
+@pytest.mark.parametrize("family", ["ODE", "Hammerstein"])
+def test_a_dead_time_beyond_the_usual_warm_up_leaves_samples_to_start_from(family):
+    model = fr.Hammerstein(1, fr.Polynomial(2), delay=71)
+    if family == "ODE":
+        model = model_of(family, delay=70).with_params(L=(60, 80))
+    assert miss(model.fit(record(2, 600, delay=70), seed=0), record(3, delay=70)) < 2
+
+
+def test_a_warning_points_at_the_users_line():
+    with pytest.warns(fr.FreerunWarning) as caught:
+        fitted("Linear").simulate(fr.Data(9 * record(1).u, dt=1))
+    assert caught[0].filename == __file__

@@ -208,3 +208,20 @@ def test_five_places_are_named_with_their_records():
     (sentence,) = described([record(K)] * 2, [marked(0), marked(*range(9, 1000, 110))], ["y"])
     assert "at row 0 of record 0, row 9 of record 1, " in sentence
     assert "row 339 of record 1 and 6 more, " in sentence
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_peaks_of_a_filtered_input_through_a_threshold_are_kept(seed):
+    random = np.random.default_rng(seed)
+    u = random.uniform(-1, 1, 400)
+    y = 20 * np.maximum(lfilter([0, 0.5], [1, -0.5], u) - 0.65, 0) + random.normal(0, 0.01, 400)
+    assert not find_outliers([Experiment.of_inputs(u, measured=y[:, None])])[0].any()
+
+
+@pytest.mark.parametrize("rows", [slice(100, 310), slice(600, 1000)])
+def test_an_error_code_is_found_however_long_it_lasts(rows):
+    random = np.random.default_rng(0)
+    u = np.repeat(random.uniform(-1, 1, 100), 10)
+    y = lfilter([0, 0.2], [1, -0.8], u) + random.normal(0, 0.01, 1000)
+    y[rows] = -999
+    assert np.array_equal(find_outliers([Experiment.of_inputs(u, measured=y[:, None])])[0][:, 0], y == -999)

@@ -40,6 +40,9 @@ def muted() -> Iterator[None]:
         _IS_MUTED.reset(token)
 
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
 def warn(message: str) -> None:
     """Warns at the user's own line, however deep the call."""
     import inspect
@@ -47,7 +50,7 @@ def warn(message: str) -> None:
     if _IS_MUTED.get():
         return
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, FreerunWarning, stacklevel=level)
 

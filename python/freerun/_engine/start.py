@@ -12,7 +12,7 @@ from .._base.errors import FreerunError, finite_number, unknown_name, warn, whol
 from .._data.experiment import Experiment
 from .steady_state import settled_past, single_steady_state, steady_state
 from .system import System, TrainingStart
-from .warmup import Window, dead_time, measured_past
+from .warmup import Window, dead_time, measured_past, without_gross_errors
 
 DEFAULT_WARMUP = 50
 """That of the public benchmarks."""
@@ -94,8 +94,12 @@ def _start(system: System, experiment: Experiment, warmup: int | None, given: di
         needs_one = own_params or not is_state_known or (graph.lags and not is_history_known)
         if experiment.measured is None or not needs_one:
             return rest or _without_outputs(system, experiment, values, unknown, 0)._replace(has_lead_in=has_lead_in)
+        usual = min(DEFAULT_WARMUP, len(experiment) // 4)
         least = dead_time(graph, experiment, values) if graph.delays else system.longest_lag
-        warmup = min(max(min(DEFAULT_WARMUP, len(experiment) // 4), least), len(experiment))
+        # Past outputs are measured directly. Any other state shows only in samples after the dead time.
+        if least and not system.past:
+            least += usual // 2
+        warmup = min(max(usual, least), len(experiment))
     elif warmup == 0 and not rest:
         return _as_stated(system, experiment, values)._replace(has_lead_in=has_lead_in)
 
@@ -117,13 +121,13 @@ def _from_warmup(
     warmup: int,
     has_lead_in: bool,
 ) -> Start:
+    experiment = without_gross_errors(system, experiment, warmup)
     if system.feeds_back:
         past, first = measured_past(system, experiment, warmup)
         return Start({**values, **past}, warmup, first)
     experiment = replace(experiment, starts_at_rest=has_lead_in and not experiment.periodic)
     window = Window(system, experiment, warmup, values, unknown)
-    first, found = window.first, window.most_probable()
-    return Start(found, warmup, window.first, has_lead_in, False, window.sensitivity if window.first == first else None)
+    return Start(window.most_probable(), warmup, window.first, has_lead_in, False, window.sensitivity)
 
 
 def _as_stated(system: System, experiment: Experiment, values: Mapping[str, float]) -> Start:

@@ -17,7 +17,7 @@ from .._base.errors import warn
 from .._data.experiment import Experiment
 from .graph import Graph
 from .stepping import check, simulation_allowance
-from .system import Prior, System, TrainingStart, past_name
+from .system import Prior, System, past_name
 
 # A new record may range twice as widely as the training records did.
 _LEEWAY = 2.0
@@ -54,6 +54,22 @@ def past_signals(system: System, experiment: Experiment, outputs: Array) -> dict
     return signals
 
 
+def without_gross_errors(system: System, experiment: Experiment, warmup: int) -> Experiment:
+    """Without any output of the warm-up that lies a whole training range outside that range, unless most do."""
+    assert experiment.measured is not None
+    window = experiment.measured[:warmup]
+    for output, (least, most) in enumerate(_core.extremes([*window.T])):
+        low, high = system.ranges.get(system.graph.output_names[output], (-math.inf, math.inf))
+        low, high = low - (high - low), high + (high - low)
+        if least < low or most > high:
+            is_gross = (window[:, output] < low) | (window[:, output] > high)
+            if 2 * is_gross.sum() < np.isfinite(window[:, output]).sum():
+                measured = np.array(experiment.measured)
+                measured[:warmup, output][is_gross] = np.nan
+                experiment = replace(experiment, measured=measured)
+    return experiment
+
+
 def measured_past(system: System, experiment: Experiment, warmup: int) -> tuple[dict[str, float], int]:
     """The past states as measured, and the sample at which they hold: the latest whose whole past was measured."""
     assert experiment.measured is not None
@@ -71,6 +87,8 @@ def measured_past(system: System, experiment: Experiment, warmup: int) -> tuple[
     for end in range(first, min(first, system.longest_lag) - 1, -1):
         if math.isfinite(sum((found := read(end)).values())):
             return found, end
+    # With none, an early start has the rest of the warm-up to settle in.
+    first = min(first, system.longest_lag)
     signals = {key: interpolated(signal) for key, signal in signals.items()}
     return {name: value for name, value in read(first).items() if math.isfinite(value)}, first
 
@@ -137,7 +155,7 @@ class Window:
         self._window = replace(window, first=self.first, measured=None)
         self._runner = simulator.runner(self._window, system.setup)
 
-        measured = self._measured = experiment.measured[:warmup]
+        measured = experiment.measured[:warmup]
         rows, self._outputs = np.nonzero(~np.isnan(measured[self.first :]))
         self._rows = rows + self.first
         targets, owners = measured[self._rows, self._outputs].tolist(), self._outputs.tolist()
@@ -159,8 +177,7 @@ class Window:
         self._colour = min(training.autocorrelation_time, warmup) if training else 1.0
         # An unknown input moves an output like a random walk, for as many samples as its effect has yet to be known.
         self._drift = np.zeros(len(targets))
-        self._has_unknown_inputs = dead > self.first and not system.past
-        if self._has_unknown_inputs:
+        if dead > self.first and not system.past:
             # Both the measurements' own motion and that which the guessed input gives the run are in doubt.
             run = np.nan_to_num(self._runner(self._rows_for(np.zeros((1, len(self._mean)))))[0, :warmup]).clip(
                 -1e100, 1e100
@@ -249,11 +266,7 @@ class Window:
         return np.nan_to_num((misses[1:] - misses[0]).T / steps, posinf=0, neginf=0).clip(-1e100, 1e100)
 
     def most_probable(self) -> Mapping[str, float]:
-        """It holds at the sample `first`, which this may move."""
         with np.errstate(all="ignore"):
-            if repeated := self._repeated_start():
-                self.first = repeated.first
-                return {**self._values, **{name: repeated.values[name] for name in self._unknown}}
             trained = self._training_starts()
             cost = self._descend(np.vstack([self._z, *trained[:1]]))
             if self._refine_step():
@@ -269,22 +282,6 @@ class Window:
                 if costs.min() + 2 * math.log(len(trained)) <= cost + volume:
                     self._z = trained[np.argmin(costs)]
             return self._named(self._z, self._values)
-
-    def _repeated_start(self) -> TrainingStart | None:
-        """A training record's start that explains the whole warm-up, where a dead time leaves too little of it to fit."""
-        system, measured = self._system, self._measured
-        if not (system.training and self._has_unknown_inputs):
-            return None
-        for start in system.training.starts[:_MOST_TRAINING_STARTS]:
-            if 0 <= start.first < len(self._window) and start.values.keys() >= set(self._unknown):
-                window = replace(self._window, first=start.first)
-                outputs = system.simulator.run(window, system.setup, {**self._values, **start.values}).outputs
-                if system.first_outputs:
-                    outputs[: start.first] = system.first_outputs
-                # Noise alone gives a mean square of one.
-                if np.nanmean(((outputs[: len(measured)] - measured) / self._errors) ** 2) < 2:
-                    return start
-        return None
 
     def _training_starts(self) -> Array:
         training = self._system.training
@@ -329,7 +326,12 @@ class Window:
             self._weights = np.where(misses * weights * self._colour**0.5 < _OUTLIER, weights, 0.0)
             cost = self._descend(np.vstack([self._z, 0 * self._z]))
         nmse = 100 * np.mean((errors / self._spreads) ** 2)
-        if self._system.training and is_on_bound.any() and nmse > 25 + 1000 * np.max(self._errors / self._spreads) ** 2:
+        if (
+            self._system.is_physical
+            and self._system.training
+            and is_on_bound.any()
+            and nmse > 25 + 1000 * np.max(self._errors / self._spreads) ** 2
+        ):
             warn(
                 f"No values of {self._unknown} within their ranges fit the first {self._warmup} outputs (NMSE "
                 f"{nmse:.3g} %). Widen those ranges, or check the outputs' units."

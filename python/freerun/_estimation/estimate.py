@@ -8,9 +8,10 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import muted
+from .._data.experiment import Experiment
 from .._engine.kalman import predictions
 from .._engine.run import as_started, downstream, free_run, run_from, upstream_run
-from .._engine.start import Start, hashes_of
+from .._engine.start import DEFAULT_WARMUP, Start, hashes_of
 from .._engine.system import Prior, System, TrainingStart, TrainingSummary
 from .._engine.warmup import independent_prior, past_prior, past_signals
 from .._search import Control, Result
@@ -102,7 +103,7 @@ def training_runs(system: System, training: Training, estimate: Estimate) -> Est
             run = run_from(system, experiment, begun).outputs if outputs[place] is None else None
         else:
             # Measured outputs that are fed back fit perfectly, so no more of them are than the model needs.
-            warmup = min(system.longest_lag, len(experiment) - 1) if system.feeds_back else None
+            warmup = _least_warmup(experiment, system.longest_lag) if system.feeds_back else None
             with muted():  # A record may begin with a gap, and the user gave no warm-up to lengthen.
                 run, _, _, begun, *_ = free_run(system, experiment, own_warmup=warmup)
             values = {name: float(begun.values[name]) for name in system.graph.local}
@@ -112,6 +113,13 @@ def training_runs(system: System, training: Training, estimate: Estimate) -> Est
         elif run is not None:
             outputs[place] = run
     return replace(estimate, starts=starts, outputs=outputs)
+
+
+def _least_warmup(experiment: Experiment, lag: int) -> int:
+    """The shortest that ends in `lag` measured rows, if there is one within a usual warm-up more."""
+    is_missing = np.isnan(np.asarray(experiment.measured)[: lag + DEFAULT_WARMUP]).any(axis=1)
+    ends = (end for end in range(lag, len(is_missing)) if not is_missing[end - lag : end].any())
+    return next(ends, min(lag, len(experiment) - 1))
 
 
 def report_of(training: Training, estimate: Estimate, context: Context, summary: TrainingSummary) -> Report:
@@ -137,6 +145,7 @@ def report_of(training: Training, estimate: Estimate, context: Context, summary:
         warnings=list(estimate.notes),
         uncertainty=estimate.uncertainty,
         ranges=summary.ranges,
+        has_outliers=any(experiment.digest for experiment in training.experiments),
     )
 
 

@@ -111,20 +111,22 @@ def _runs(y: Array, rows: Rows, experiment: Experiment) -> Rows:
             continue
         mask = np.append(earlier[:0:-1], later)
         found = np.flatnonzero(mask)
-        # More than a fifth of a record is no exception.
-        if not 0 < len(found) <= len(y) / 5 or _have_flanks(y, found):
+        if not len(found) or _have_flanks(y, found):
             continue
         rest = y[~mask]
+        is_gross = np.maximum(y[found] - rest.max(), rest.min() - y[found]) / 8 > np.ptp(rest)
+        # More than a fifth of a record is no exception, unless it is one value that lies 8 ranges outside the rest.
+        if len(found) > len(y) / 5 and (np.ptp(y[found]) or not is_gross.all() or not np.ptp(rest)):
+            continue
         # Under steady inputs, a jump at the start followed by nothing but white noise is a static plant's response.
         if mask[0] and all(u[1:].min() == u[1:].max() for u in experiment.inputs):
             z = _standardised(rest)
             if z.std() <= np.diff(z).std():
                 continue
-        # At the ends, between long intervals and in short records, an outlier must lie 8 ranges outside the rest.
+        # At the ends, between long intervals and in short records, an outlier must lie that far out too.
         kept = np.flatnonzero(~mask)
         is_long = np.pad(_long_intervals(experiment, rows), 1)
         is_exposed = (found < kept[0]) | (found > kept[-1]) | (is_long[found] & is_long[found + 1])
-        is_gross = np.maximum(y[found] - rest.max(), rest.min() - y[found]) / 8 > np.ptp(rest)
         found = found[is_gross | (~is_exposed & (len(y) > TAIL))]
         if len(found) and not _follow_inputs(y, found, rows, experiment):
             return found
@@ -225,6 +227,14 @@ def _innovation_filters(signals: list[Array]) -> Array:
     # A thousand windows or so settle the coefficients.
     stride = count // 1000 + 1
     windows = np.array([signal[tap : tap + count : stride] for signal in signals for tap in range(taps)])
+    # Spikes would bias the regression, so it leaves out the windows around the sharpest 2.5 % of peaks, if those are
+    # beyond what Gaussian noise reaches.
+    z = signals[0]
+    peaks = np.abs(z[1:-1] - (z[:-2] + z[2:]) / 2)
+    usual, sharp = np.sort(peaks)[[len(peaks) // 2, -len(peaks) // 40]]
+    if 0 < 7 * usual < peaks.max():
+        is_sharp = np.pad(peaks > max(sharp, 7 * usual), 1)
+        windows = windows[:, np.convolve(is_sharp, np.ones(taps), "valid")[::stride] == 0]
     windows -= windows.sum(axis=1, keepdims=True) / windows.shape[1]
     gram = windows @ windows.T
     # The ridge serves exact data and constant signals.
@@ -271,7 +281,12 @@ def _follow_inputs(y: Array, found: Rows, rows: Rows, experiment: Experiment) ->
     log_factorials = np.append(0.0, np.log(np.arange(1, len(causes) + 1)).cumsum())
     for u in map(_standardised, experiment.inputs):
         u -= np.median(u)
-        for sizes in u, -u, np.abs(np.diff(u, prepend=u[0])):
+        causes_tried = [u, -u, np.abs(np.diff(u, prepend=u[0]))]
+        if len(onsets) > 1 and np.ptp(y[found]):
+            # A lagged input may pass a threshold. Its time constant need only be right to a factor of 2.
+            lagged = [np.convolve(u, np.exp(-np.arange(5 * time) / time))[: len(u)] for time in (2, 8)]
+            causes_tried += [*lagged, *np.negative(lagged)]
+        for place, sizes in enumerate(causes_tried):
             # Three events for each onset: a pulse has two edges, and the plant's state matters too.
             bar = np.sort(sizes)[max(len(sizes) - 3 * len(onsets) - 1, 0)]
             events = sizes > bar + 1e-9  # Rounding must not break ties.
@@ -279,8 +294,9 @@ def _follow_inputs(y: Array, found: Rows, rows: Rows, experiment: Experiment) ->
             if not hits.any():
                 continue
             # The Poisson probability of the hits, times the number of dead times that are no longer, against 2 %.
+            # The lagged inputs are more guesses, and get a quarter of that.
             chance = hits * math.log(len(causes) * events.mean()) - log_factorials[hits] + np.log1p(lags)
-            if (chance + excess).min() < math.log(0.02):
+            if (chance + excess).min() < math.log(0.02 if place < 3 else 0.005):
                 return True
             # A lone pulse or step, four times all else, is a cause at any dead time if the output idled until then.
             if bar < sizes.max() / 4 and events.sum() <= 2 * len(onsets) and hits.max() == len(causes):

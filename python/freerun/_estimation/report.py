@@ -36,6 +36,8 @@ class Report:
     """What the model's `stderr` and `covariance` are read from."""
     ranges: dict[str, tuple[float, ...]] = field(default_factory=dict, repr=False)
     """The least and the greatest value of each input and output in training."""
+    has_outliers: bool = False
+    """Whether the fit left some out. `warnings` names them."""
 
     def __post_init__(self) -> None:
         if any(self.nmse.get(name, -1) < 0 for name in self.rmse):

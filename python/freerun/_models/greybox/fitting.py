@@ -38,6 +38,7 @@ class Trial(NamedTuple):
     """The white box's errors."""
     held_out: Array
     """The correction through each block, by a fit to the others."""
+    weights: Array
 
 
 class Blend(NamedTuple):
@@ -123,7 +124,7 @@ def _trial(black: Any, form: str, whole: Training, inputs: int, has_start: bool,
     # The run keeps the correction within the errors seen, so it adds nothing to an output that is right already.
     is_flat = np.subtract(highs, lows)[:count] <= _EXACT * np.sqrt(training.variances)
     held_out = np.where(is_flat & np.isfinite(held_out), np.nanmean(residuals, axis=0), held_out)
-    return Trial(Correction(fitted, Trust(lows, highs, start=start), mode), residuals, held_out)
+    return Trial(Correction(fitted, Trust(lows, highs, start=start), mode), residuals, held_out, training.shares)
 
 
 def _with_features(black: Any, inputs: Sequence[str], features: Sequence[str], renamed: Mapping[str, str]) -> Any:
@@ -179,7 +180,7 @@ def _blended(trials: Sequence[Trial], spreads: Array) -> tuple[list[Correction],
         return np.where(counts, errors - np.tensordot(shares, runs, 1), np.nan)
 
     def cost(shares: Sequence[float]) -> float:
-        return float(np.nansum((left(shares) / scales) ** 2))
+        return float(np.nansum(trials[0].weights * (left(shares) / scales) ** 2))
 
     def sizes(shares: Sequence[float]) -> Array:
         each = zip(left(shares).T, counts.T, strict=True)

@@ -169,10 +169,9 @@ class PolynomialModel(Lagged):
 
     def _run_ahead(self, system: System, outputs: Array, inputs: Array, is_fed: Mask, horizon: int) -> Array:
         equation = self._equation
-        values = {
-            term: system.values.get(equation.words.label(term), own) for term, own in equation.coefficients.items()
-        }
-        if values != equation.coefficients:
+        if system.values is not self._lowered.values:
+            pairs = equation.coefficients.items()
+            values = {term: system.values.get(equation.words.label(term), own) for term, own in pairs}
             equation = replace(equation, coefficients=values)
         return equation.run(outputs, inputs, is_fed, horizon)
 
