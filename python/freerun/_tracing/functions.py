@@ -33,10 +33,6 @@ def _direct(operation: str) -> Function:
     return lambda first, *others: first.apply(operation, *others)
 
 
-def _where(condition: Any, a: Any, b: Any) -> Any:
-    return condition.apply("select", a, b)
-
-
 def _rint(x: Any) -> Any:
     # A sum this large has no room for a fraction, and rounds to even as NumPy does.
     return _where(abs(x) < 2.0**51, (x + 1.5 * 2.0**52) - 1.5 * 2.0**52, x)
@@ -50,13 +46,12 @@ def _floor_divide(a: Any, b: Any) -> Any:
 
 def _arcsinh(x: Any) -> Any:
     # Odd about zero without a jump: one of the two halves is always zero.
-    def half(a: Any) -> Any:
-        return np.log1p(a + a * (a / (1 + np.hypot(a, 1))))
-
     positive = np.maximum(x, 0)
-    return half(positive) - half(positive - x)
+    upper, lower = (np.log1p(a + a * (a / (1 + np.hypot(a, 1)))) for a in (positive, positive - x))
+    return upper - lower
 
 
+_where = _direct("select")
 UFUNCS: dict[str, Function] = {
     **{name: _direct(operation) for name, operation in _DIRECT.items()},
     **dict.fromkeys(["positive", "conjugate"], lambda x: x),
