@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import freerun as fr
-from freerun._excitation.noise import Noise
+from freerun._excitation.study import Noise
 
 
 def cubic_lag(outputs=("y",)):

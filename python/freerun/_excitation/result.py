@@ -1,18 +1,22 @@
-"""What an excitation study found."""
+"""What an excitation study found, as numbers, tables and figures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.errors import unknown_name
 from .._data import Data
+from .._display.figures import literal, panels
 from .._display.text import aligned
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Kind = Literal["linear", "nonlinear"]
 KINDS: tuple[Kind, ...] = ("linear", "nonlinear")
+_STYLES = {"linear": {"color": "C0", "marker": "o"}, "nonlinear": {"color": "C1", "marker": "x"}}
 
 
 @dataclass(frozen=True)
@@ -72,12 +76,11 @@ class ExcitationStudy:
 
         There the nonlinearity shows. Pinning down each of its parameters can take a higher level.
         """
-
-        def lowest(signal: str) -> float | None:
+        lowest = {}
+        for signal in self.signals:
             passed = takewhile(lambda trial: trial.chance >= self.confidence, reversed(self[signal]))
-            return min((trial.level for trial in passed), default=None)
-
-        return {signal: lowest(signal) for signal in self.signals}
+            lowest[signal] = min((trial.level for trial in passed), default=None)
+        return lowest
 
     def plot_errors(self, signal: str | None = None, *, model: Kind | None = None, power: bool = False) -> "Figure":
         """Each run's NMSE against the level, with a panel for each signal.
@@ -86,29 +89,54 @@ class ExcitationStudy:
             signal, model: Only this signal, or only the "linear" or "nonlinear" model.
             power: Whether to plot against the input's mean square, not its RMS.
         """
-        from . import plots
-
         if model not in (None, *KINDS):
             raise unknown_name("model", model, KINDS)
-        return plots.errors(self, self.signals if signal is None else [signal], [model] if model else KINDS, power)
+        signals = self.signals if signal is None else [signal]
+        exponent = 2 if power else 1
+        figure, grid = _panels(len(signals), (5.5, 4), power)
+        for axes, name in zip(grid, signals, strict=True):
+            trials = self[name]
+            x = [trial.level**exponent for trial in trials]
+            axes.plot(x, [trial.noise_nmse for trial in trials], color="0.6", lw=1, label="noise alone")
+            for kind in [model] if model else KINDS:
+                _scatter(axes, x, [getattr(trial, f"{kind}_nmse") for trial in trials], label=kind, **_STYLES[kind])
+            axes.set(title=literal(name), yscale="log", ylabel="NMSE, %")
+            if model == "linear":
+                # The noise's line goes on falling, and would flatten the rest.
+                axes.set_ylim(bottom=min(trial.linear_nmse[0] for trial in trials) / 3)
+            elif (level := self.identifiable_from[name]) is not None:
+                axes.axvline(level**exponent, color="0.3", ls=":", label="identifiable from")
+            axes.legend(fontsize="small")
+        return figure
 
     def plot_estimates(self, signal: str | None = None, *, model: Kind = "nonlinear", power: bool = False) -> "Figure":
         """Each run's estimates against the level, with a panel for each parameter. See `plot_errors`."""
-        from . import plots
-
-        return plots.estimates(self, self.signals if signal is None else [signal], model, power)
+        signals = self.signals if signal is None else [signal]
+        trials = [trial for shown in signals for trial in self[shown]]
+        names = list(dict.fromkeys(name for trial in trials for name in trial.estimates(model)))
+        figure, grid = _panels(len(names), (4, 3), power)
+        for axes, name in zip(grid, names, strict=True):
+            for index, shown in enumerate(signals):
+                x = [trial.level**2 if power else trial.level for trial in self[shown]]
+                values = [trial.estimates(model).get(name, []) for trial in self[shown]]
+                _scatter(axes, x, values, label=literal(shown), color=f"C{index}", marker="osD^v"[index % 5])
+            # A baseline's parameter may share a name with the system's and mean something else.
+            if model == "nonlinear" and name in self.truth:
+                axes.axhline(self.truth[name], color="0.3", lw=1, label="true")
+            axes.set(ylabel=literal(name))
+        if grid:
+            grid[0].legend()
+        figure.suptitle(f"Estimates of the {model} model")
+        return figure
 
     def __str__(self) -> str:
         lines = []
         for signal, level in self.identifiable_from.items():
             verdict = "at none of these levels" if level is None else f"from a level of {level:.4g}"
             lines += [f"{signal}: the nonlinearity is identifiable {verdict}", "", *self._table(signal), ""]
-        rule = (
-            "Levels are the input's RMS, and estimates are the best nonlinear fit's. The chance is that of it beating\n"
-            f"the best linear fit on a repeat with new noise, and must stay at {self.confidence:g} or more "
-            f"(seed {self.seed})."
-        )
-        return "\n".join([*lines, rule])
+        key = "Levels are the input's RMS, and estimates are the best nonlinear fit's. The chance is that of it beating"
+        rule = f"the best linear fit on a repeat with new noise, and must stay at {self.confidence:g} or more"
+        return "\n".join([*lines, key, f"{rule} (seed {self.seed})."])
 
     __repr__ = __str__
 
@@ -125,3 +153,16 @@ class ExcitationStudy:
         if any(truth := cells(self.truth)):
             rows.append(["true", "", "", "", "", *truth])
         return aligned(rows, str.rjust)
+
+
+def _panels(count: int, size: tuple[float, float], power: bool) -> tuple["Figure", list["Axes"]]:
+    figure, grid = panels(count, size)
+    for axes in grid:
+        axes.set(xscale="log", xlabel="Input power (mean square)" if power else "Input level (RMS)")
+    return figure, grid
+
+
+def _scatter(axes: "Axes", positions: Sequence[float], values: Sequence[Sequence[float]], **style: Any) -> None:
+    """At each position, a point for each run."""
+    x = [position for position, runs in zip(positions, values, strict=True) for _ in runs]
+    axes.plot(x, [value for runs in values for value in runs], ls="", fillstyle="none", **style)

@@ -1,5 +1,6 @@
-"""Running an excitation study."""
+"""Running an excitation study: noisy simulated experiments, and whether two fits differ by more than the noise."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from itertools import islice
@@ -14,11 +15,48 @@ from .._data.signals import as_floats
 from .._data.spectrum import Band, lines_within
 from .._models.base import Model, system_of
 from .._search.executors import results
-from .noise import Noise
+from ..signals import noise as band_noise
 from .result import ExcitationStudy, Trial
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+
+class Noise(NamedTuple):
+    """Gaussian, independent between outputs, and flat within `band`."""
+
+    rms: Array
+    """For each output."""
+    band: Band | None
+    dt: float
+
+    def draw(self, samples: int, random: np.random.Generator) -> Array:
+        if self.band is None:
+            return random.normal(0, self.rms, (samples, len(self.rms)))
+        seeds = random.integers(2**63, size=len(self.rms))
+        return self.rms * np.column_stack([band_noise(samples, self.dt, band=self.band, seed=s) for s in seeds])
+
+    def chance_of_winning(self, errors: Array, rival_errors: Array) -> float:
+        """The probability that a run has a lower sum of squares than its rival, on a record with new noise.
+
+        Both errors are from the noise-free response, with a column for each output. With noise n, the rival's
+        sum exceeds the run's by |r|^2 - |e|^2 - 2 n.(r - e), which is Gaussian. An F-test on the training
+        record would take coloured noise for evidence.
+        """
+        errors, rival_errors = errors / self.rms, rival_errors / self.rms
+        with np.errstate(over="ignore", invalid="ignore"):
+            own, rival = float(np.sum(errors**2)), float(np.sum(rival_errors**2))
+        if not math.isfinite(own + rival):
+            return float(math.isfinite(own))
+        gap = rival_errors - errors
+        if self.band is None:
+            variance = np.sum(gap**2)
+        else:
+            lines = lines_within(self.band, len(gap), self.dt)
+            variance = np.sum(np.abs(np.fft.rfft(gap, axis=0)[lines]) ** 2) / len(lines)
+        if not variance:
+            return float(own < rival)
+        return 0.5 * math.erfc((own - rival) / math.sqrt(8 * variance))
 
 
 def excitation_study(
@@ -82,21 +120,22 @@ def excitation_study(
     if len(noise_rms) not in (1, len(outputs)):
         raise FreerunError(f"noise has {len(noise_rms)} values for the outputs {list(outputs)}. Give one, or one each.")
     _check_signals(signals, noise_band)
-    levels_of = _levels_of(signals, levels)
-    contenders = [
-        (linear, _options(linear_options, "linear", executor)),
-        (nonlinear, _options(nonlinear_options, "nonlinear", executor)),
-    ]
+    levels = levels if isinstance(levels, Mapping) else dict.fromkeys(signals, levels)
+    for name in levels.keys() - signals.keys():
+        raise unknown_name("signal", name, signals)
+    levels_of = {name: _positive_numbers(levels.get(name, []), f"levels for {name!r}") for name in signals}
+    linear_options = _options(linear_options, "linear", executor)
+    nonlinear_options = _options(nonlinear_options, "nonlinear", executor)
 
-    plan = [(name, level) for name in signals for level in levels_of[name]]
+    plan = [(name, level) for name in signals for level in np.unique(levels_of[name]).tolist()]
     experiments, tasks = [], []
     for index, (name, level) in enumerate(plan):
         random = np.random.default_rng([seed, index])
         sensor = Noise(np.broadcast_to(noise_rms, len(outputs)), noise_band, signals[name].dt or 1.0)
         experiments.append(experiment := _simulated(system, signals[name], name, level, sensor, random))
-        for model, options in contenders:
+        for model, options in ((linear, linear_options), (nonlinear, nonlinear_options)):
             tasks += [(model, experiment.data, own, options) for own in random.integers(2**32, size=runs).tolist()]
-    with closing(results(_scored_fit, tasks, executor, threads)) as fits:
+    with closing(results(_scored, tasks, executor, threads)) as fits:
         trials = [_judged(own, [*islice(fits, runs)], [*islice(fits, runs)]) for own in experiments]
     return ExcitationStudy(tuple(trials), system.params, float(confidence), seed)
 
@@ -113,28 +152,25 @@ def _simulated(
     system: Model, signal: Data, name: str, level: float, sensor: Noise, random: np.random.Generator
 ) -> _Experiment:
     inputs = _as_columns(signal.u)
-    u = _named(inputs * (level / np.sqrt(np.mean(inputs**2))), signal.inputs)
+    u = dict(zip(signal.inputs, inputs.T * (level / np.sqrt(np.mean(inputs**2))), strict=True))
     clock = {"t": signal.t} if signal.dt is None and clock_of(signal).is_stated else {"dt": signal.dt}
     settings: dict[str, Any] = {"hold": signal.hold, "periodic": signal.periodic, **clock}
     clean = _as_columns(system.simulate(Data(u, **settings), warmup=0))
     if not np.isfinite(clean).all():
         raise FreerunError(f"The system diverges under {name!r} at a level of {level:g}. Leave that level out.")
-    data = Data(u, _named(clean + sensor.draw(len(clean), random), system.outputs), **settings)
-    return _Experiment(name, level, data, clean, sensor)
+    y = dict(zip(system.outputs, (clean + sensor.draw(len(clean), random)).T, strict=True))
+    return _Experiment(name, level, Data(u, y, **settings), clean, sensor)
 
 
-def _scored_fit(
-    model: Any, data: Data, seed: int, options: Mapping[str, Any], threads: int | None
-) -> tuple[Any, float]:
+def _scored(model: Any, data: Data, seed: int, options: Mapping[str, Any], threads: int | None) -> tuple[Any, float]:
     fitted = model.fit(data, seed=seed, **{"threads": threads, **options})
     return fitted, fitted.score(data, warmup=0).nmse
 
 
 def _judged(experiment: _Experiment, linear: list[tuple[Any, float]], nonlinear: list[tuple[Any, float]]) -> Trial:
     name, level, data, clean, sensor = experiment
-    (linear_fits, linear_nmse), (nonlinear_fits, nonlinear_nmse) = (
-        zip(*sorted(scored, key=lambda pair: pair[1]), strict=True) for scored in (linear, nonlinear)
-    )
+    linear_fits, linear_nmse = zip(*sorted(linear, key=lambda pair: pair[1]), strict=True)
+    nonlinear_fits, nonlinear_nmse = zip(*sorted(nonlinear, key=lambda pair: pair[1]), strict=True)
     chance = sensor.chance_of_winning(*(_errors(fits[0], data, clean) for fits in (nonlinear_fits, linear_fits)))
     floor = float(np.mean(100 * sensor.rms**2 / _as_columns(data.y).var(axis=0)))
     return Trial(name, level, data, linear_fits, nonlinear_fits, linear_nmse, nonlinear_nmse, floor, chance)
@@ -164,13 +200,6 @@ def _check_signals(signals: Mapping[str, Data], noise_band: Band | None) -> None
             lines_within(noise_band, len(signal), signal.dt)
 
 
-def _levels_of(signals: Mapping[str, Data], levels: Any) -> dict[str, list[float]]:
-    each = levels if isinstance(levels, Mapping) else dict.fromkeys(signals, levels)
-    for name in each.keys() - signals.keys():
-        raise unknown_name("signal", name, signals)
-    return {name: np.unique(_positive_numbers(each.get(name, []), f"levels for {name!r}")).tolist() for name in signals}
-
-
 def _options(options: Mapping[str, Any] | None, kind: str, executor: "Executor | None") -> Mapping[str, Any]:
     if not isinstance(options, Mapping | None) or "seed" in (options or {}):
         raise FreerunError(f"{kind}_options must be a dict of arguments for fit, other than seed, not {options!r}.")
@@ -191,7 +220,3 @@ def _positive_numbers(given: Any, what: str) -> Array:
 
 def _as_columns(values: Any) -> Array:
     return np.reshape(values, (len(values), -1))
-
-
-def _named(columns: Array, names: Sequence[str]) -> dict[str, Array]:
-    return dict(zip(names, columns.T, strict=True))
