@@ -11,7 +11,7 @@ array([1.])
 
 import math
 import re
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from ._base.errors import FreerunError, finite_number, unknown_name, whole_number
@@ -42,6 +42,10 @@ class Optimizer:
     """The extension's name for it."""
     _least_population: ClassVar[int] = 4
     _most_population: ClassVar[int] = 100_000
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind:
+            cls._kind = kind
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -76,8 +80,8 @@ def _checked(value: Any, name: str, default: Any, least: float, most: float) -> 
     return float(value)
 
 
-@dataclass(frozen=True)
-class DE(Optimizer):
+@dataclass(frozen=True, kw_only=True)
+class DE(Optimizer, kind="De"):
     """Differential evolution (Storn and Price 1997). A coordinate that strays is pinned to its bound.
 
     Args:
@@ -87,12 +91,10 @@ class DE(Optimizer):
         crossover: CR, the chance that a coordinate comes from the mutant.
     """
 
-    _: KW_ONLY
     strategy: str = "rand/1/bin"
     scale: float = _setting(0.6, 0, 2)
     crossover: float = _setting(0.9, 0, 1)
 
-    _kind = "De"
     _least_population = 6
 
     def __post_init__(self) -> None:
@@ -103,8 +105,8 @@ class DE(Optimizer):
         object.__setattr__(self, "strategy", spellings[bare])
 
 
-@dataclass(frozen=True)
-class JADE(Optimizer):
+@dataclass(frozen=True, kw_only=True)
+class JADE(Optimizer, kind="Jade"):
     """Differential evolution that learns its own two rates (Zhang and Sanderson 2009).
 
     Args:
@@ -113,16 +115,13 @@ class JADE(Optimizer):
         archive: Whether beaten parents are kept as a source of differences.
     """
 
-    _: KW_ONLY
     greediness: float = _setting(0.05, 0, 1)
     adaptation: float = _setting(0.1, 0, 1)
     archive: bool = True
 
-    _kind = "Jade"
 
-
-@dataclass(frozen=True)
-class SADE(Optimizer):
+@dataclass(frozen=True, kw_only=True)
+class SADE(Optimizer, kind="Sade"):
     """Differential evolution that also learns among four strategies, as in section 4.2 of Worden et al. 2018.
 
     Args:
@@ -131,17 +130,15 @@ class SADE(Optimizer):
         adaptation_period: The generations after which the mean rates become those of the successful trials.
     """
 
-    _: KW_ONLY
     learning_period: int = _setting(50, 1, 10**6)
     redraw_period: int = _setting(5, 1, 10**6)
     adaptation_period: int = _setting(25, 1, 10**4)
 
-    _kind = "Sade"
     _least_population = 6
 
 
-@dataclass(frozen=True)
-class LSHADE(Optimizer):
+@dataclass(frozen=True, kw_only=True)
+class LSHADE(Optimizer, kind="Lshade"):
     """JADE with a memory of good rates, and a population that shrinks to four (Tanabe and Fukunaga 2014).
 
     As in the paper, it starts from 18 members and plans for 10,000 evaluations for each unknown.
@@ -152,12 +149,9 @@ class LSHADE(Optimizer):
         archive: The size of the archive, in populations.
     """
 
-    _: KW_ONLY
     greediness: float = _setting(0.11, 0, 1)
     memory: int = _setting(6, 1, 10**4)
     archive: float = _setting(2.6, 0, 100)
-
-    _kind = "Lshade"
 
     def _usual_population(self, dimensions: int) -> int:
         return 18 * dimensions
@@ -166,8 +160,8 @@ class LSHADE(Optimizer):
         return {"evaluations": max(10_000 * dimensions, 100 * (self.population or 0))}
 
 
-@dataclass(frozen=True)
-class PSO(Optimizer):
+@dataclass(frozen=True, kw_only=True)
+class PSO(Optimizer, kind="Pso"):
     """Particle swarm, with an inertia that falls along a sigmoid (Adriansyah and Amin 2006).
 
     Args:
@@ -177,32 +171,26 @@ class PSO(Optimizer):
         speed_limit: The longest move in a generation, as a share of each range.
     """
 
-    _: KW_ONLY
     inertia: tuple[float, float] = _setting((0.9, 0.4), 0, 2)
     midpoint: float = _setting(0.25, 0, 1)
     cognitive: float = _setting(2.0, 0, 10)
     social: float = _setting(2.0, 0, 10)
     speed_limit: float = _setting(0.2, 0, 1)
 
-    _kind = "Pso"
 
-
-@dataclass(frozen=True)
-class QPSO(Optimizer):
+@dataclass(frozen=True, kw_only=True)
+class QPSO(Optimizer, kind="Qpso"):
     """Quantum-behaved particle swarm, in its mean-best form (Sun, Xu and Feng 2004).
 
     Args:
         contraction: beta at the start and at the end, or one value for throughout.
     """
 
-    _: KW_ONLY
     contraction: tuple[float, float] = _setting((1.0, 0.5), 0, 2)
 
-    _kind = "Qpso"
 
-
-@dataclass(frozen=True)
-class KrillHerd(Optimizer):
+@dataclass(frozen=True, kw_only=True)
+class KrillHerd(Optimizer, kind="KrillHerd"):
     """Krill herd (Gandomi and Alavi 2012). Each generation also evaluates the food's position.
 
     Args:
@@ -212,7 +200,6 @@ class KrillHerd(Optimizer):
         crossover, mutation: The genetic operators. Crossover alone is the paper's KH II.
     """
 
-    _: KW_ONLY
     induced_speed: float = _setting(0.01, 0, 1)
     foraging_speed: float = _setting(0.02, 0, 1)
     diffusion_speed: float = _setting(0.005, 0, 1)
@@ -221,23 +208,19 @@ class KrillHerd(Optimizer):
     crossover: bool = True
     mutation: bool = False
 
-    _kind = "KrillHerd"
     # Every krill looks at every other.
     _most_population = 10_000
 
 
-@dataclass(frozen=True)
-class CMAES(Optimizer):
-    """CovarianceFactor matrix adaptation (Hansen and Ostermeier 2001), started from the best of a random population.
+@dataclass(frozen=True, kw_only=True)
+class CMAES(Optimizer, kind="Cmaes"):
+    """Covariance matrix adaptation (Hansen and Ostermeier 2001), started from the best of a random population.
 
     Args:
         step: The first standard deviation, as a share of each range.
     """
 
-    _: KW_ONLY
     step: float = _setting(0.3, 1e-12, 1)
-
-    _kind = "Cmaes"
 
     def _usual_population(self, dimensions: int) -> int:
         return 4 + int(3 * math.log(dimensions))

@@ -18,9 +18,9 @@ from ._data.spectrum import ROUNDING, Band, as_band, lines_within
 
 __all__ = ["chirp", "multisine", "noise", "prbs", "steps"]
 
-_MOST_BITS = 32
-
-_MOST_SAMPLES = 10**8
+_MOST_BITS, _MOST_SAMPLES = 32, 10**8
+"""SciPy has no taps for a longer shift register, and that many samples take 800 MB."""
+_Seed = int | None
 
 
 def prbs(
@@ -28,7 +28,7 @@ def prbs(
     dt: float = 1.0,
     *,
     rms: float = 1.0,
-    seed: int | None = None,
+    seed: _Seed = None,
     clock_rate: float | None = None,
     bits: int | None = None,
 ) -> Array:
@@ -64,7 +64,7 @@ def multisine(
     dt: float = 1.0,
     *,
     rms: float = 1.0,
-    seed: int | None = None,
+    seed: _Seed = None,
     band: Band | None = None,
     period: int | None = None,
     odd: bool = False,
@@ -92,13 +92,7 @@ def multisine(
 
 
 def chirp(
-    samples: int,
-    dt: float = 1.0,
-    *,
-    rms: float = 1.0,
-    seed: int | None = None,
-    band: Band | None = None,
-    log: bool = False,
+    samples: int, dt: float = 1.0, *, rms: float = 1.0, seed: _Seed = None, band: Band | None = None, log: bool = False
 ) -> Array:
     """A sine of amplitude `rms * sqrt(2)` that starts at zero and rises in frequency.
 
@@ -127,9 +121,7 @@ def chirp(
     return math.sqrt(2) * rms * np.sin(2 * np.pi * cycles)
 
 
-def noise(
-    samples: int, dt: float = 1.0, *, rms: float = 1.0, seed: int | None = None, band: Band | None = None
-) -> Array:
+def noise(samples: int, dt: float = 1.0, *, rms: float = 1.0, seed: _Seed = None, band: Band | None = None) -> Array:
     """Gaussian noise with no power outside a band, scaled so that its mean is zero and its RMS exactly `rms`.
 
     Args:
@@ -151,7 +143,7 @@ def steps(
     dt: float = 1.0,
     *,
     rms: float = 1.0,
-    seed: int | None = None,
+    seed: _Seed = None,
     clock_rate: float | None = None,
     levels: Any = None,
 ) -> Array:
@@ -180,7 +172,7 @@ def steps(
     return _scaled(random.permutation(np.linspace(-1, 1, ticks[-1] + 1))[ticks], rms)
 
 
-def _checked(samples: int, dt: float, rms: float, seed: int | None) -> tuple[int, float, float, np.random.Generator]:
+def _checked(samples: int, dt: float, rms: float, seed: _Seed) -> tuple[int, float, float, np.random.Generator]:
     if finite_number(rms, "rms") < 0:
         raise FreerunError(f"rms cannot be negative, and is {rms!r}.")
     random = np.random.default_rng(None if seed is None else whole_number(seed, "seed", 0))
