@@ -18,7 +18,7 @@ import pytest
 from scipy.signal import lfilter
 
 import freerun as fr
-from freerun._search.progress import Progress
+from freerun._search.control import Progress
 
 from .plants import lag
 

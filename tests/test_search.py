@@ -110,7 +110,7 @@ def test_ctrl_c_in_the_default_search_keeps_its_best(stops_at, monkeypatch):
         if len(calls) == stops_at:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("freerun._search.progress.Progress.show", show)
+    monkeypatch.setattr("freerun._search.control.Progress.show", show)
     with pytest.raises(fr.Interrupted) as stop:
         lag().fit(DATA, seed=0)
     assert stop.value.best.search.status == "interrupted"
@@ -161,7 +161,7 @@ def test_ctrl_c_before_the_first_descent_still_gives_a_model(method, monkeypatch
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    for module in ("search", "default_search"):
+    for module in ("fitting", "default_search"):
         monkeypatch.setattr(f"freerun._models.whitebox.{module}.search_setup", interrupt)
     with pytest.raises(fr.Interrupted) as stop:
         lag().fit(DATA, seed=0, method=method)

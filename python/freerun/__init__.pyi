@@ -27,10 +27,11 @@ from ._models.greybox import GreyBox
 from ._models.narx import NARX, Linear
 from ._models.registry import load
 from ._models.whitebox import ODE, Discrete
+from ._models.whitebox.diagnosis import Profile
 from ._models.whitebox.posterior import Posterior
-from ._models.whitebox.profile import Profile
 from ._report import report
-from ._search import History, Result, minimize
+from ._search.evolution import minimize
+from ._search.result import History, Result
 from ._validation import Validation, validate
 from ._workflows import Ranking, compare, cross_validate, identify
 from ._workflows.average import ModelAverage, average

@@ -8,19 +8,6 @@ search's independent runs, here or through an executor.
 from .control import Control, Halted, Options, check_optimizer
 from .evolution import Objective, evolve
 from .executors import Portable, each_run
-from .minimize import minimize
-from .result import History, Result
+from .result import Result
 
-__all__ = [
-    "Control",
-    "Halted",
-    "History",
-    "Objective",
-    "Options",
-    "Portable",
-    "Result",
-    "check_optimizer",
-    "each_run",
-    "evolve",
-    "minimize",
-]
+__all__ = ["Control", "Halted", "Objective", "Options", "Portable", "Result", "check_optimizer", "each_run", "evolve"]

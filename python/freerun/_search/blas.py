@@ -15,13 +15,13 @@ class _Holders:
 
     def reset(self) -> None:
         self.lock = threading.Lock()
-        self.count = 0
-        self.first_limit: Any = None
+        self.limits: list[Any] = []
+        """One for each holder. The first remembers the limits from before any."""
 
 
 _HOLDERS = _Holders()
 if hasattr(os, "register_at_fork"):
-    # A child inherits the lock and the count without the threads that would release them.
+    # A child inherits the lock and the holders without the threads that would release them.
     os.register_at_fork(after_in_child=_HOLDERS.reset)
 
 
@@ -36,14 +36,12 @@ def one_blas_thread() -> Iterator[None]:
         # threadpoolctl lets no other thread change OpenBLAS until this one has left a `with`.
         with threadpool_limits(None):
             pass
-        if not _HOLDERS.count:
-            _HOLDERS.first_limit = limit
-        _HOLDERS.count += 1
+        _HOLDERS.limits.append(limit)
     try:
         yield
     finally:
         with _HOLDERS.lock:
-            _HOLDERS.count -= 1
-            if not _HOLDERS.count:
-                with _HOLDERS.first_limit:
+            limit = _HOLDERS.limits.pop()
+            if not _HOLDERS.limits:
+                with limit:
                     pass  # Leaving restores the limits.

@@ -21,11 +21,14 @@ from .._base.errors import FreerunError, Interrupted, finite_number, whole_numbe
 from .._core import Halted as Halted
 from .._io.files import PathLike, write_atomically
 from ..optimizers import Optimizer
-from .progress import Progress
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from rich.progress import Progress as Bar
+
+_QUIET_SECONDS = 2.0
+"""A bar for shorter work would only flicker."""
 _MOST_RUNS = 100_000
 """More is surely a slip, such as a count of evaluations given as `runs`."""
 _SECONDS_BETWEEN_WRITES = 5.0
@@ -37,6 +40,49 @@ _DEADLINE = ContextVar("deadline", default=math.inf)
 T = TypeVar("T")
 Entry: TypeAlias = tuple[Any, ...]
 """What a checkpoint holds of one step: arrays, or numbers."""
+
+
+class Progress:
+    """A bar that appears only once the work has proved long.
+
+    `wanted` is True for at once, False for never, and None for after a while on a terminal or in a notebook.
+    """
+
+    def __init__(self, wanted: bool | None) -> None:
+        self._wanted = wanted
+        self._due = time.monotonic() + (0 if wanted else _QUIET_SECONDS)
+        self._bar: Bar | None = None
+
+    def show(self, activity: str, share: float | None = None, best: float | None = None) -> None:
+        if self._wanted is False or time.monotonic() < self._due:
+            return
+        self._bar = self._bar or self._open()
+        note = "" if best is None else f"best {best:.6g}"
+        task = self._bar.tasks[0]
+        task.total = None if share is None else 1
+        self._bar.update(task.id, description=activity, completed=share or 0, note=note, refresh=True)
+
+    def _open(self) -> "Bar":
+        from rich import console, progress
+
+        screen = console.Console(stderr=True)
+        bar = progress.Progress(
+            "{task.description}",
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+            "{task.fields[note]}",
+            console=screen,
+            transient=not self._wanted,
+            disable=not (self._wanted or screen.is_terminal or screen.is_jupyter),
+            redirect_stdout=False,
+        )
+        bar.add_task("", total=None, note="")
+        bar.start()
+        return bar
+
+    def close(self) -> None:
+        if self._bar and not self._bar.disable:
+            self._bar.stop()
 
 
 @contextmanager
@@ -62,9 +108,8 @@ def check_optimizer(method: object) -> None:
 
 def check_executor(executor: object) -> None:
     if executor is not None and (isinstance(executor, type) or not callable(getattr(executor, "submit", None))):
-        raise FreerunError(
-            f"executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor(), not {executor!r}."
-        )
+        wanted = "a concurrent.futures.Executor, such as ProcessPoolExecutor()"
+        raise FreerunError(f"executor must be {wanted}, not {executor!r}.")
 
 
 @dataclass(frozen=True)
@@ -106,7 +151,7 @@ class Checkpoint:
 
     def __init__(self, path: PathLike, fingerprint: str, seed: int, is_seed_chosen: bool) -> None:
         """`fingerprint` stands for everything but the seed that the search depends on."""
-        self._path, self._fingerprint, self.seed = path, fingerprint, seed
+        self._path, self._fingerprint, self.seed = os.fspath(path), fingerprint, seed
         self.entries: dict[int, Entry] = {}
         if Path(path).is_file() and Path(path).stat().st_size:
             self._read()
@@ -117,7 +162,7 @@ class Checkpoint:
 
     def mismatch(self) -> FreerunError:
         return FreerunError(
-            f"{os.fspath(self._path)!r} is the checkpoint of another search: the cost, data, bounds, options, seed "
+            f"{self._path!r} is the checkpoint of another search: the cost, data, bounds, options, seed "
             "or version of freerun differ. Restore them, or choose another path."
         )
 
@@ -128,9 +173,8 @@ class Checkpoint:
                 for step, length in stored["lengths"]:
                     self.entries[int(step)] = tuple(stored[f"{step}.{part}"][()] for part in range(length))
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise FreerunError(
-                f"{os.fspath(self._path)!r} exists, but is damaged or is not a freerun checkpoint. Choose another path."
-            ) from error
+            message = f"{self._path!r} exists, but is damaged or is not a freerun checkpoint. Choose another path."
+            raise FreerunError(message) from error
         if fingerprint != self._fingerprint:
             raise self.mismatch()
 

@@ -36,7 +36,10 @@ def results(
     futures = []
     try:
         for job in jobs:
-            futures.append(_submitted(job, executor))
+            try:
+                futures.append(executor.submit(job))
+            except Exception as error:
+                raise FreerunError(f"The executor would not take the work: {error}") from error
         yield from map(_awaited, jobs, futures)
     finally:
         for future in futures:
@@ -49,32 +52,20 @@ def _alone(work: Callable[..., T], task: tuple[Any, ...], threads: int | None) -
         return work(*task, threads)
 
 
-def _submitted(job: Callable[[], T], executor: "Executor") -> "Future[T]":
-    try:
-        return executor.submit(job)
-    except Exception as error:
-        raise FreerunError(f"The executor would not take the work: {error}") from error
-
-
 def _awaited(job: Callable[[], T], future: "Future[T]") -> T:
     try:
         return future.result()
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         # A process pool reports its failure to send a job as if the job had raised it.
-        if str(error) != _pickling_failure(job):
-            raise
-        raise FreerunError(
-            f"The work cannot be sent to another process: {error}. Define the function at the top level of a "
-            "module, or use an executor that can send it, such as Dask's."
-        ) from error
-
-
-def _pickling_failure(job: object) -> str | None:
-    try:
-        pickle.dumps(job)
-    except Exception as error:
-        return str(error)
-    return None
+        try:
+            pickle.dumps(job)
+        except Exception as failure:
+            if str(failure) == str(error):
+                raise FreerunError(
+                    f"The work cannot be sent to another process: {error}. Define the function at the top level of a "
+                    "module, or use an executor that can send it, such as Dask's."
+                ) from error
+        raise
 
 
 @dataclass(frozen=True)
@@ -85,9 +76,6 @@ class Portable(Generic[S]):
     remake: Callable[[int | None], S]
     """Takes the worker's threads."""
     threads: int | None = None
-
-    def mapped(self, convert: Callable[[S], T]) -> "Portable[T]":
-        return Portable(convert(self.here), partial(_converted, convert, self.remake), self.threads)
 
 
 def each_run(
@@ -121,13 +109,7 @@ def each_run(
 
 
 def _on_worker(
-    work: Callable[..., T],
-    remake: Callable[..., Any],
-    options: Options,
-    end: float,
-    run: int,
-    argument: Any,
-    threads: int,
+    work: Callable[..., T], remake: Callable[..., Any], options: Options, end: float, run: int, start: Any, threads: int
 ) -> list[T]:
     """The run's result, or none if it is not the first and has waited in the queue until the time was up.
 
@@ -138,12 +120,8 @@ def _on_worker(
     control = Control(options, elapsed=elapsed)
     if run and control.halt:
         return []
-    found = work(remake(threads), control, argument)
+    found = work(remake(threads), control, start)
     if control.is_interrupted:
         # A run that was cut short must not pass for a whole one.
         raise KeyboardInterrupt
     return [found]
-
-
-def _converted(convert: Callable[[Any], T], remake: Callable[[int | None], Any], threads: int | None) -> T:
-    return convert(remake(threads))

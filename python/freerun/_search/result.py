@@ -67,10 +67,8 @@ class Result:
         verdict = f"the runs disagree: {alike} of {len(runs)} found this minimum, and the worst cost {costs.max():.4g}"
         if alike == len(runs):
             verdict = f"all {len(runs)} runs agree"
-        evaluations, failures = sum(run.evaluations for run in runs), sum(run.failures for run in runs)
-        return replace(
-            best, message=f"{best.message}; {verdict}", evaluations=evaluations, failures=failures, _runs=tuple(runs)
-        )
+        total = replace(best, evaluations=sum(r.evaluations for r in runs), failures=sum(r.failures for r in runs))
+        return replace(total, message=f"{best.message}; {verdict}", _runs=tuple(runs))
 
     def mapped(self, convert: Callable[[Array], Array]) -> Self:
         """With every point converted. `convert` takes rows."""
@@ -92,16 +90,20 @@ def descent_of(run: Result) -> float:
 class Minima:
     """Where each of a default search's attempts has ended, and the work that they took."""
 
-    def __init__(self, first: Array, control: Control) -> None:
+    def __init__(self, first: Array, control: Control, negligible: float = 0.0) -> None:
         """`first` is the answer for as long as nothing has a finite cost."""
         self._first, self._control = first, control
         self.points, self.costs = np.empty((0, len(first))), np.empty(0)
         self.evaluations = self.failures = 0
-        self.negligible = 0.0
+        self.negligible = negligible
         """A difference in cost that does not count, even when the best cost is zero."""
 
     def add(self, point: Array, cost: float) -> None:
         self.points, self.costs = np.vstack([self.points, point]), np.r_[self.costs, cost]
+
+    def count(self, costs: Array, evaluations: int) -> None:
+        self.evaluations += evaluations
+        self.failures += int(np.isinf(costs).sum())
 
     @property
     def evaluations_left(self) -> float:
@@ -121,15 +123,7 @@ class Minima:
         message = tally if status == "converged" else f"the search {_HALTS[status]}; {tally}"
         if status != "converged" and self.hits < len(self.costs):
             message += ", so the attempts disagree and a better one may exist"
-        return Result(
-            x=self.points[np.argmin(self.costs)] if self.best_cost < math.inf else self._first,
-            cost=self.best_cost,
-            status=status,
-            message=message,
-            evaluations=self.evaluations,
-            failures=self.failures,
-            seed=self._control.seed,
-            history=History(np.minimum.accumulate(self.costs), self.costs),
-            population=self.points,
-            population_costs=self.costs,
-        )
+        x = self.points[np.argmin(self.costs)] if self.best_cost < math.inf else self._first
+        history = History(np.minimum.accumulate(self.costs), self.costs)
+        counts = self.evaluations, self.failures
+        return Result(x, self.best_cost, status, message, *counts, self._control.seed, history, self.points, self.costs)

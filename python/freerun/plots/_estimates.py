@@ -9,8 +9,8 @@ from .._base.errors import FreerunError, unknown_name
 from .._display.figures import FAULT, MODEL, OTHER, QUIET, legend, literal, panels
 from .._engine.bands import deviations
 from .._models.base import Model, checked_model, system_of
+from .._models.whitebox.diagnosis import Profile
 from .._models.whitebox.posterior import Posterior
-from .._models.whitebox.profile import Profile
 from .._search import Result
 from ._arguments import expected
 

@@ -14,7 +14,7 @@ from ..._engine.simulator import Simulator
 from ..._engine.task import Task
 from ..._search import Control, Objective, Portable, Result, each_run, evolve
 from ...optimizers import Optimizer
-from ..whitebox.portable import portable_objective
+from ..whitebox.fitting import portable_objective
 from .chain import Chain, Signals, discrete_graph
 from .curves import Curve, Spline, Static
 from .filters import Filter

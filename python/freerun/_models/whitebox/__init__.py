@@ -1,9 +1,9 @@
 """Models made from a user's own equations.
 
-`families` has the two ways to state them, and `model` their calls. `fitting` runs a search, with `history` for what
-came before each record, and then `polish` and `diagnosis`. `profile` and `sampling` go on from a fit.
+`model` has the two ways to state them, and their calls. `fitting` runs a search, usually `default_search` on records
+from `reduction`, and then `polish` and `diagnosis`. `posterior` goes on from a fit.
 """
 
-from .families import ODE, Discrete
+from .model import ODE, Discrete
 
 __all__ = ["ODE", "Discrete"]

@@ -4,9 +4,12 @@ An attempt is a memetic algorithm (Moscato 1989): differential evolution (Storn 
 members are all local minima. Levenberg-Marquardt takes each member down its own basin, far sooner than evolution
 would, so evolution only has to choose among basins. Each attempt's best is polished on the records themselves, so
 reducing them can cost time but not accuracy. Costs are NMSEs in percent.
+
+Whiteness tests end the search at once when nothing is left to explain. A model driven by its inputs cannot follow white
+noise, so if the residual is white, no other minimum can be much lower. That holds only for outputs that are smooth,
+since the misfit of a rough one is white too.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -18,9 +21,8 @@ from ..._engine.stepping import finer_steps, search_setup
 from ..._engine.task import Task
 from ..._search.control import Control, Halted, until
 from ..._search.result import AGREEMENT, Minima, Result, agrees
-from .polish import Minimum, last_resort, quick_derivatives, settle_in_time, with_deadline
+from .polish import Minimum, last_resort, quick_derivatives, settle_in_time
 from .reduction import extended, is_far_above, padded, reduced_task
-from .residual_tests import NEGLIGIBLE_COST, could_be_noise, is_only_noise
 
 TRIAL_POINTS = 32
 """Random points that choose the integration step. The better quarter, which is what counts, fills one vector."""
@@ -37,20 +39,25 @@ _SLIGHT_COST = 0.05
 _MOST_GENERATIONS, _MOST_SUBSTEPS = 30, 128
 """Bounds on an attempt's work. A filter's step costs far more, so it gets an eighth of the substeps."""
 _ONLY_NOISE = "nothing but noise is left to explain"
+_NEGLIGIBLE_COST = 1e-7
+"""An NMSE this small is an error of 3e-5 of the output's standard deviation, which the integration allows."""
+_LEAST_SAMPLES = 2000
+"""A shorter record could hide a misfit of more than a few percent of the cost in a residual that looks white."""
+_LAGS = range(1, 9)
+"""A misfit of a smooth output shows at the first few lags."""
 
 
 class DefaultSearch:
     def __init__(self, task: Task, setup: Setup, open_holds: list[int], control: Control, run: int) -> None:
         self._task, self._open_holds, self._control = task, open_holds, control
         self._random = control.random(run)
-        self.minima = Minima(task.point({}), control)
-        self.minima.negligible = NEGLIGIBLE_COST
+        self.minima = Minima(task.point({}), control, _NEGLIGIBLE_COST)
         self._detail = 0
         self._reduced = reduced_task(task, 0)
         self._polished: list[tuple[float, Minimum]] = []
         """Minima of this reduced task, by their cost on it, and where they led."""
         self._population = Population(self._reduced, setup, self._random, control, self.minima)
-        self.best = Minimum(task.point({}), math.inf, setup)
+        self.best = Minimum(task.point({}), np.inf, setup)
 
     def run(self, other_start: Callable[[], Array] | None = None, attempts: int | None = None) -> Result:
         """If the first attempt fits poorly, `other_start` is asked for a point to try. The answer is left in `best`."""
@@ -68,7 +75,7 @@ class DefaultSearch:
                     needed += 2
                 if minima.hits >= needed:
                     return minima.result("converged")
-                if attempt and minima.best_cost == math.inf:
+                if attempt and minima.best_cost == np.inf:
                     break
             return minima.result("effort")
         except Halted as halt:
@@ -84,7 +91,7 @@ class DefaultSearch:
         if is_promising and not (control.is_interrupted or control.is_polish_overdue):
             with control.stoppable():
                 self._polish(incumbent.point, incumbent.cost)
-        if self.best.cost == math.inf and control.halt:
+        if self.best.cost == np.inf and control.halt:
             self.best = last_resort(control, self._task, replace(incumbent, point=padded(self._task, incumbent.point)))
         if is_promising or self.best.cost < self.minima.best_cost:
             self.minima.add(self.best.point, self.best.cost)
@@ -107,9 +114,9 @@ class DefaultSearch:
 
         population.add_members(size // 2, 1 / 32, guesses=reduced.guesses(), is_careful=attempt >= 2)
         # A good model of a long record is often found at the first try, and can be known for it.
-        if could_be_noise(task, population.best_cost):
+        if _could_be_noise(task, population.best_cost):
             minimum = self._polish(population.best_point, population.best_cost)
-            if minimum is self.best and is_only_noise(task, minimum):
+            if minimum is self.best and _is_only_noise(task, minimum):
                 return minimum, _ONLY_NOISE
         population.add_members(size // 4, 1 / 8)
         population.add_members(size // 4, 1)
@@ -123,7 +130,7 @@ class DefaultSearch:
 
         cost = population.best_cost
         minimum = self._polish(population.best_point, cost)
-        if minimum is self.best and is_only_noise(task, minimum):
+        if minimum is self.best and _is_only_noise(task, minimum):
             return minimum, _ONLY_NOISE
         if reduced is not task and (is_far_above(cost, minimum.cost) or is_far_above(minimum.cost, cost)):
             # The reduced task either misses what the records show, or adds an error of its own.
@@ -136,14 +143,14 @@ class DefaultSearch:
 
     def _polish(self, point: Array, cost: float) -> Minimum:
         """A point of the population, on the whole task. If that is cut short it keeps the gain, and raises `Halted`."""
-        population, control = self._population, self._control
-        if cost == math.inf:
-            return Minimum(self.best.point, math.inf, population.setup)
+        task, population, control = self._task, self._population, self._control
+        if cost == np.inf:
+            return Minimum(self.best.point, np.inf, population.setup)
         for known_cost, minimum in self._polished:
-            if abs(cost - known_cost) <= _TOLERANCE * known_cost + NEGLIGIBLE_COST:
+            if abs(cost - known_cost) <= _TOLERANCE * known_cost + _NEGLIGIBLE_COST:
                 return minimum
         control.progress.show("Polishing", best=min(cost, self.best.cost))
-        task = with_deadline(self._task, control.polish_deadline)
+        task.deadline = control.polish_deadline
         start, setup = extended(task, population.task, point, replace(population.setup, holds=self.best.setup.holds))
         minimum = settle_in_time(control, task, start[None], setup, self._open_holds)
         self._polished.append((cost, minimum))
@@ -206,9 +213,8 @@ class Population:
             if is_careful:
                 points, _ = self._generation(part, points, costs)
             share *= 2**0.5 if is_careful else 2
-        points, costs = self._descend(
-            self.task, points if guesses is None else np.vstack([guesses, points]), _ITERATIONS
-        )
+        starts = points if guesses is None else np.vstack([guesses, points])
+        points, costs = self._descend(self.task, starts, _ITERATIONS)
         if self.best_cost < np.inf:
             if self.setup != setup:
                 self.costs = self._costs(self.task, self.setup, self.points)
@@ -243,9 +249,9 @@ class Population:
 
     def _draw(self, task: Task, count: int) -> Array:
         """Each is the best of a few random points."""
-        draws = int(min(_DRAWS_PER_START, max(self._minima.evaluations_left // (4 * max(count, 1)), 1)))
+        draws = int(min(_DRAWS_PER_START, max(self._minima.evaluations_left // (4 * count), 1)))
         points = self._random.random((count, draws, len(task.unknowns)))
-        if draws == 1 or not count:
+        if draws == 1:
             return points[:, 0]
         costs = self._costs(task, self.setup, points.reshape(count * draws, -1))
         if self.incumbent.cost == np.inf:
@@ -277,7 +283,7 @@ class Population:
         iterations = int(min(iterations, affordable))
 
         def take(ends: Array, costs: Array, evaluations: int) -> tuple[Array, Array]:
-            self._count(costs, int(evaluations))
+            self._minima.count(costs, int(evaluations))
             self._offer(task, ends, costs)
             return ends.reshape(starts.shape), costs
 
@@ -302,9 +308,66 @@ class Population:
 
     def _costs(self, task: Task, setup: Setup, points: Array) -> Array:
         costs = task.problem(setup).costs(points)
-        self._count(costs, len(costs))
+        self._minima.count(costs, len(costs))
         return costs
 
-    def _count(self, costs: Array, evaluations: int) -> None:
-        self._minima.evaluations += evaluations
-        self._minima.failures += int(np.isinf(costs).sum())
+
+def _can_tell(task: Task) -> bool:
+    """A filter can whiten the errors of a wrong model too."""
+    is_long = task.measured.size >= _LEAST_SAMPLES and len(task.measured) >= _LEAST_SAMPLES / 4
+    return is_long and task.simulator.feedback is None
+
+
+def _could_be_noise(task: Task, cost: float) -> bool:
+    """Whether a cost on reduced records is low enough to be worth the test on the records themselves.
+
+    That is within twice the noise's NMSE, as the first 10,000 samples show it, and 0.5 % for the reduction's own error.
+    """
+    if cost < _NEGLIGIBLE_COST or not _can_tell(task):
+        return cost < _NEGLIGIBLE_COST
+    # A second difference has six times the variance of white noise, and little of a smooth signal.
+    differences = np.diff(task.measured[:10_000], 2, axis=0)
+    return bool(cost < 2 * 100 * np.mean(_mean_product(differences, 0) / 6 / task.variances) + 0.5)
+
+
+def _is_only_noise(task: Task, minimum: Minimum) -> bool:
+    """Whether each autocorrelation is within 3.5 standard errors of zero, and their mean within 2.5.
+
+    White noise fails each about once in 200 times. The small offsets excuse a misfit of under 0.5 % of the cost,
+    which a very long record would otherwise detect.
+    """
+    if minimum.cost < _NEGLIGIBLE_COST or not minimum.checked or not _can_tell(task):
+        return minimum.cost < _NEGLIGIBLE_COST
+    found = _autocorrelations(task.measured - minimum.checked.outputs)
+    standard_error = 1 / np.sqrt(len(task.measured))
+    # A smooth misfit shows at every lag alike, so the mean finds a smaller one than any single lag can.
+    is_mean_small = (found.mean(axis=0) < 0.003 + 2.5 * standard_error / np.sqrt(len(_LAGS))).all()
+    is_white = is_mean_small and (np.abs(found) < 0.005 + 3.5 * standard_error).all()
+    return bool(is_white and (_mean_product(np.diff(task.measured, axis=0), 0) < task.variances).all())
+
+
+def explains_everything(task: Task, minimum: Minimum) -> bool:
+    """Whether a one-step fit leaves errors that are about white.
+
+    A wrong model can predict one step well and still be unstable, but then its errors have a pattern. The
+    filter is only approximate, so the autocorrelations may be 0.08 beyond three standard errors. An NMSE under 1e-4 is
+    the integration's error, which is not white.
+    """
+    if not minimum.checked or minimum.cost == np.inf:
+        return False
+    found = _autocorrelations(task.measured - minimum.checked.outputs)
+    return minimum.cost < 1e-4 or not (np.abs(found) > 0.08 + 3 / np.sqrt(len(task.measured))).any()
+
+
+def _autocorrelations(residuals: Array) -> Array:
+    """A row for each of the first few lags, and a column for each output."""
+    with np.errstate(all="ignore"):
+        return np.array([_mean_product(residuals, lag) for lag in _LAGS]) / _mean_product(residuals, 0)
+
+
+def _mean_product(columns: Array, lag: int) -> Array:
+    """Of each column with itself `lag` samples on. It is NaN, which fails every test, if half are missing."""
+    products = columns[lag:] * columns[: len(columns) - lag]
+    is_known = ~np.isnan(products)
+    counts = is_known.sum(axis=0)
+    return np.sum(products, axis=0, where=is_known) / np.where(2 * counts > len(columns), counts, np.nan)

@@ -1,6 +1,6 @@
-"""What `ODE` and `Discrete` share."""
+"""`ODE` and `Discrete`, the two ways to state equations, and the calls that they share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, Literal, Self
 
@@ -14,6 +14,7 @@ from ..._data import HOLDS, Data, Ports, Records, as_records
 from ..._data.signals import as_floats
 from ..._display.text import aligned
 from ..._engine import kalman
+from ..._engine.equations import Equations, traced
 from ..._engine.formulas import digits_for
 from ..._engine.graph import DISCRETE, Graph
 from ..._engine.run import free_run, warn_of_divergence
@@ -27,12 +28,10 @@ from ..._estimation.uncertainty import error_text
 from ..._io.json import restored
 from ..._search import Control, check_optimizer
 from ..base import Model
-from . import fitting, sampling
-from .fitting import Findings
-from .history import at_rest_where_stated, begun_late
+from .diagnosis import Profile, of_record, profile
+from .fitting import Findings, at_rest_where_stated, begun_late, check_there_is_something_to_learn, fit
 from .polish import checked, descend
-from .posterior import Posterior
-from .profile import Profile, profile
+from .posterior import Likelihood, Posterior, posterior
 
 # With more records than this, their own values are printed as a range.
 _MOST_RECORDS_LISTED = 12
@@ -76,7 +75,7 @@ class WhiteBox(Model):
         """The standard errors of `per_record`."""
         errors = self._report.stderr if self._report else {}
         return [
-            {name: errors[_of_record(name, record)] for name in own if _of_record(name, record) in errors}
+            {name: errors[of_record(name, record)] for name in own if of_record(name, record) in errors}
             for record, own in enumerate(self.per_record)
         ]
 
@@ -112,13 +111,13 @@ class WhiteBox(Model):
         return repr(self._graph)
 
     def _estimate(self, training: Training, context: Context) -> Estimate:
-        estimate, model = fitting.fit(self._simulator, training, context), self._changed()
+        estimate, model = fit(self._simulator, training, context), self._changed()
         model._findings = estimate.model
         return replace(estimate, model=model)
 
     def _system(self) -> System:
-        setup = self._findings.setup if self._findings else Setup(("zoh",) * len(self._graph.inputs))
-        values = self._each_record()[0]
+        found, values = self._findings, self._each_record()[0]
+        setup = Setup(found.holds, found.step, found.periods) if found else Setup(("zoh",) * len(self._graph.inputs))
         return System(self._graph, values, setup, is_physical=True, size=len(self.free), compiled=self._compiled)
 
     def cost(self, data: Records, candidates: Any, *, threads: int | None = None) -> Array:
@@ -129,9 +128,8 @@ class WhiteBox(Model):
         """
         rows = np.atleast_2d(as_floats(candidates, "candidates"))
         if rows.ndim != 2 or rows.shape[1] != len(self.free) or not self.free:
-            raise FreerunError(
-                f"candidates must have a column for each of {list(self.free)}, but has shape {np.shape(candidates)}."
-            )
+            wanted = f"a column for each of {list(self.free)}"
+            raise FreerunError(f"candidates must have {wanted}, but has shape {np.shape(candidates)}.")
         # An optimiser calls again and again with the same records, which never change.
         key, cached = (as_records(data), as_threads(threads), backend()), self._cost_task
         if cached is None or cached[0] != key:
@@ -170,8 +168,7 @@ class WhiteBox(Model):
         model = self if self._findings and self._is_ready else self.fit(data, seed=seed, threads=threads)
         if model.report and model.report.loss == "huber":
             warn("The posterior takes the noise to be Gaussian, so large errors count in full.")
-        request = sampling.Request(particles, noise, noise_order, start, seed)
-        return sampling.posterior(model, *model._minimum(data, threads), request)
+        return posterior(model, Likelihood(*model._minimum(data, threads), noise, noise_order), particles, start, seed)
 
     def profile(self, data: Records, name: str, *, threads: int | None = None) -> Profile:
         """How much worse the best fit to `data` is as one estimate moves, with the others refitted.
@@ -194,7 +191,7 @@ class WhiteBox(Model):
             training = without_outliers(training)[0]
         experiments = at_rest_where_stated(self._simulator, training.experiments)
         task = Task(self._simulator, experiments, training.known_variances, {}, as_threads(threads))
-        fitting.check_there_is_something_to_learn(task)
+        check_there_is_something_to_learn(task)
         own = self._each_record()
         own = own if len(own) == len(experiments) else own[:1] * len(experiments)
         values = [own[0][name] for name in task.params] + [each[name] for each in own for name in task.local]
@@ -221,13 +218,11 @@ class WhiteBox(Model):
         """A copy with other values for some parameters or initial states. A number fixes one; a range frees it."""
         if not values:
             return self
-
-        def kept(estimates: Mapping[str, float]) -> dict[str, float]:
-            return {name: estimate for name, estimate in estimates.items() if name not in values}
-
         model, found = self._changed(), self._findings
         WhiteBox.__init__(model, self._graph.with_values(values))
-        model._findings = found and replace(found, params=kept(found.params), initial=[*map(kept, found.initial)])
+        if found:
+            kept = [{n: v for n, v in own.items() if n not in values} for own in (found.params, *found.initial)]
+            model._findings = replace(found, params=kept[0], initial=kept[1:])
         # A new range may have another scale, on which the prior would mean something else.
         if model._training and model._training.prior and values.keys() & model._graph.local:
             model._training = replace(model._training, prior=None)
@@ -240,7 +235,8 @@ class WhiteBox(Model):
 
     def _value_rows(self) -> list[tuple[str, ...]]:
         report, records, digits = self._report, self._each_record(), min(digits_for(self._training), 17)
-        errors, rows = report.stderr if report else {}, list[tuple[str, ...]]()
+        errors = report.stderr if report else {}
+        rows: list[tuple[str, ...]] = []
         for name, stated in self._graph.values.items():
             label = name if name in self._graph.params else f"{name} at start"
             if not isinstance(stated, Param):
@@ -252,7 +248,7 @@ class WhiteBox(Model):
             if report and name in report.on_bounds:
                 span += "  <- on a bound"
             values = [own[name] for own in (records if name in self._graph.local else records[:1]) if name in own]
-            each = [errors.get(_of_record(name, record)) for record in range(len(values))]
+            each = [errors.get(of_record(name, record)) for record in range(len(values))]
             if not values:
                 rows.append((label, "?", "", span))
             elif len(values) > _MOST_RECORDS_LISTED:
@@ -280,8 +276,7 @@ class WhiteBox(Model):
         elif not found:
             step = "step chosen for each record"
         else:
-            step = f"step {found.step:.4g}" if found.step else "one step a sample"
-            step += ", checked at a finer one"
+            step = (f"step {found.step:.4g}" if found.step else "one step a sample") + ", checked at a finer one"
         return [*facts, ("Stepping", f"{graph.integrator or 'rk4 or stiff as needed'}, {step}")]
 
     def _describe(self) -> dict[str, Any]:
@@ -304,5 +299,77 @@ class WhiteBox(Model):
         return model
 
 
-def _of_record(name: str, record: int) -> str:
-    return f"{name}[{record}]" if record else name
+class ODE(WhiteBox):
+    """Differential equations, written as a plain NumPy function.
+
+    Args:
+        equations: `(x, u, p) -> {state: derivative}`, where `x`, `u` and `p` give the states, inputs and
+            parameters by name, and `u.t` is the time. It is called once, here, and compiled.
+        states: Each state's initial value. A number is fixed; a `(low, high)` pair or a `Param` is estimated.
+        params: The parameters, in the same way.
+        inputs: The inputs' names.
+        outputs: The names of the measured states, or a function `(x, u, p) -> {name: value}`. Left out,
+            every state is an output.
+        hidden: A function `(x, u, p) -> {name: value}` of further signals, for `states` to give back.
+        delays: For any input that reaches the system late, the name of the parameter that is its delay.
+        limits: `(low, high)` for any state that is held within a range, with None for no limit.
+        integrator: "euler", "heun", "rk3", "rk4", "rk5" or, for stiff equations, "rosenbrock". Left out,
+            it is chosen for each run.
+        substeps: The steps to take in each sample interval. Left out, they are chosen and checked.
+
+    >>> import numpy as np
+    >>> import freerun as fr
+    >>> t = np.linspace(0, 5, 51)
+    >>> decay = fr.ODE(lambda x, u, p: {"y": -p.a * x.y}, states={"y": 1.0}, params={"a": (0.01, 100)})
+    >>> round(decay.fit(fr.Data(None, np.exp(-0.7 * t), t=t), seed=0).params["a"], 4)
+    0.7
+    """
+
+    _family = "ode"
+
+    def __init__(
+        self,
+        equations: Equations,
+        states: Mapping[str, ValueLike],
+        params: Mapping[str, ValueLike] | None = None,
+        inputs: Sequence[str] = (),
+        outputs: Sequence[str] | Equations | None = None,
+        *,
+        hidden: Equations | None = None,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+        delays: Mapping[str, str] | None = None,
+        integrator: str | None = None,
+        substeps: int | None = None,
+    ) -> None:
+        if integrator == DISCRETE:
+            raise FreerunError("For difference equations, use fr.Discrete.")
+        graph = Graph.checked(params, states, inputs, limits, integrator, substeps, delays)
+        super().__init__(traced(graph, equations, outputs, hidden))
+
+
+class Discrete(WhiteBox):
+    """Difference equations: like `ODE`, but `equations` returns each state's value at the next sample.
+
+    The output at a sample comes from the state and the input at that sample. A fitted model remembers its
+    sample time, and refuses a record with another.
+
+    >>> import freerun as fr
+    >>> lag = fr.Discrete(lambda x, u, p: {"y": 0.5 * x.y + u.u}, states={"y": 0.0}, inputs=["u"])
+    >>> lag.simulate(fr.Data([1, 0, 0, 0]))
+    array([0.  , 1.  , 0.5 , 0.25])
+    """
+
+    _family = DISCRETE
+
+    def __init__(
+        self,
+        equations: Equations,
+        states: Mapping[str, ValueLike],
+        params: Mapping[str, ValueLike] | None = None,
+        inputs: Sequence[str] = (),
+        outputs: Sequence[str] | Equations | None = None,
+        *,
+        hidden: Equations | None = None,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+    ) -> None:
+        super().__init__(traced(Graph.checked(params, states, inputs, limits, DISCRETE, 1), equations, outputs, hidden))

@@ -1,8 +1,6 @@
 """The local refinement of a fit, by Levenberg-Marquardt, under the hold, step and loss that suit it."""
 
-import copy
 import itertools
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,6 +28,7 @@ _HUBER_ROUNDS = 3
 """The threshold follows the residuals' median, which hardly moves after two refits."""
 _CHEAP_STEPS = 30_000
 """A run this short is simply refitted at the fine step, which is surer than correcting for the coarse one."""
+_Keep = Callable[["Minimum"], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +61,7 @@ def quick_derivatives(task: Task) -> tuple[str, float]:
     return "forward", 1e-3 if task.simulator.switches else 1e-7
 
 
-def _ignore(_: Minimum) -> None:
-    pass
-
-
-def with_deadline(task: Task, deadline: float) -> Task:
-    timed = copy.copy(task)
-    timed.deadline = deadline
-    return timed
-
-
-def descend(task: Task, starts: Array, setup: Setup, keep: Callable[[Minimum], object] = _ignore) -> Minimum:
+def descend(task: Task, starts: Array, setup: Setup, keep: _Keep = lambda _: None) -> Minimum:
     """The best end of Levenberg-Marquardt from one start or several, or where they are at the task's deadline.
 
     It stops at a gain of 1e-3 / N of the cost, which is a move of 0.03 standard errors, or 1e-7 if that is less.
@@ -93,15 +82,13 @@ def descend(task: Task, starts: Array, setup: Setup, keep: Callable[[Minimum], o
     return best(*reached)
 
 
-def settle(
-    task: Task, start: Array, setup: Setup, open_holds: list[int], keep: Callable[[Minimum], object] = _ignore
-) -> Minimum:
+def settle(task: Task, start: Array, setup: Setup, open_holds: list[int], keep: _Keep = lambda _: None) -> Minimum:
     """Polishes, and finds the holds of the inputs listed in `open_holds`. `keep` is given each stage's result."""
     minimum, corrected = _made_accurate(task, descend(task, start, setup, keep))
     if setup.huber:
         for _ in range(_HUBER_ROUNDS):
             keep(minimum)
-            if minimum.checked and minimum.cost < math.inf:
+            if minimum.checked and minimum.cost < np.inf:
                 thresholds = huber_thresholds(task.measured - minimum.checked.outputs, task.variances)
                 refit = descend(corrected, minimum.point, replace(minimum.setup, huber=thresholds))
                 minimum, corrected = _made_accurate(task, refit)
@@ -112,8 +99,8 @@ def settle(
 
 def settle_in_time(control: Control, task: Task, starts: Array, setup: Setup, open_holds: list[int]) -> Minimum:
     """`settle` from the best of the rows, or as far as it has got at Ctrl-C or the end of the time limit's overrun."""
-    task = with_deadline(task, control.polish_deadline)
-    reached = [Minimum(starts[0], math.inf, setup)]
+    task.deadline = control.polish_deadline
+    reached = [Minimum(starts[0], np.inf, setup)]
     with control.stoppable(), until(control.final_deadline):
         start = descend(task, starts, setup, reached.append).point if len(starts) > 1 else starts[0]
         return settle(task, start, setup, open_holds, reached.append)
@@ -123,7 +110,7 @@ def settle_in_time(control: Control, task: Task, starts: Array, setup: Setup, op
 def checked_in_time(control: Control, task: Task, minimum: Minimum) -> Minimum:
     """`checked`, or the run at the working step once the time is up. After Ctrl-C it is left as it is."""
     if not (control.is_interrupted or minimum.checked):
-        with control.stoppable(), until(math.inf):
+        with control.stoppable(), until(np.inf):
             with suppress(Halted), until(control.final_deadline):
                 return checked(task, minimum)
             run = Checked(minimum.setup, joined(task.runs(minimum.point, minimum.setup)), None, None)
@@ -137,28 +124,26 @@ def last_resort(control: Control, task: Task, incumbent: Minimum) -> Minimum:
     Eight fill one vector, so they cost what one does. After Ctrl-C an incumbent that has a cost is taken as it is, and
     otherwise the first 256 samples decide. The step is halved while all diverge, for as long as there is time.
     """
-    if control.is_interrupted and incumbent.cost < math.inf:
+    if control.is_interrupted and incumbent.cost < np.inf:
         return incumbent
     points = np.vstack([incumbent.point, control.random(0).random((7, len(task.unknowns)))])
     part = task.start(256 / max(map(len, task.experiments))) if control.is_interrupted else task
     end = time.monotonic() + _LAST_SECONDS
-    with control.stoppable(), until(end if control.is_interrupted else math.inf):
+    with control.stoppable(), until(end if control.is_interrupted else np.inf):
         for setup in [incumbent.setup, *finer_steps(task.simulator, task.experiments, incumbent.setup)]:
             costs = part.problem(setup).costs(points)
-            if costs.min() < math.inf:
+            if costs.min() < np.inf:
                 return checked_in_time(control, task, Minimum(points[np.argmin(costs)], float(costs.min()), setup))
             if time.monotonic() > end:
                 break
-    return replace(incumbent, cost=math.inf)
+    return replace(incumbent, cost=np.inf)
 
 
 def checked(task: Task, minimum: Minimum) -> Minimum:
     """The same point, with its accurate free run."""
     values, setup = task.values(minimum.point), minimum.accurate_setup
-    return replace(
-        minimum,
-        checked=check(task.simulator, task.experiments, values, setup, lambda y, _: _allowance(task, setup, y)),
-    )
+    run = check(task.simulator, task.experiments, values, setup, lambda y, _: _allowance(task, setup, y))
+    return replace(minimum, checked=run)
 
 
 def _allowance(task: Task, setup: Setup, outputs: Array) -> Array:
@@ -169,11 +154,10 @@ def _allowance(task: Task, setup: Setup, outputs: Array) -> Array:
     jagged for that to be worth having, and 1 % serves. Elsewhere the share is at most 2 %, and 1.5 / sqrt(N) keeps the
     move under half a standard error.
     """
-    residuals = task.measured - outputs
-    residuals[np.isnan(residuals)] = 0
+    residuals = np.nan_to_num(task.measured - outputs, posinf=np.inf, neginf=-np.inf)
     if setup.huber:
         residuals = np.clip(residuals, -np.array(setup.huber), setup.huber)
-    share = 0.01 if task.simulator.jumps else min(0.02, 1.5 / math.sqrt(len(outputs)))
+    share = 0.01 if task.simulator.jumps else min(0.02, 1.5 / np.sqrt(len(outputs)))
     floor = 0.1 * simulation_allowance(outputs, task.simulator, 1024)
     return np.where(task.variances > 0, np.maximum(share * root_mean_square(residuals), floor), np.inf)
 
@@ -238,24 +222,21 @@ def _with_best_holds(task: Task, best: Minimum, channels: list[int]) -> Minimum:
     A wrong hold usually shows at once, so each gets a rough descent (20 iterations, to 5 %), and a full one only if it
     comes within 10 % of the best. It must gain 2 / N of the cost, Akaike's penalty for one more thing fitted.
     """
-    if not channels or best.cost == math.inf:
+    if not channels or best.cost == np.inf:
         return best
     tried = {best.setup.holds}
     # Different holds would part inputs that are copies of each other, and hide that the data cannot.
     groups = [[c for c in group if c in channels] for group in moving_together(task.experiments)]
-    for changed in [channels, *groups]:
-        for hold in HOLDS:
-            holds = tuple(hold if channel in changed else kept for channel, kept in enumerate(best.setup.holds))
-            if holds in tried:
-                continue
-            tried.add(holds)
-            setup = replace(best.setup, holds=holds)
-            seconds = task.deadline - time.monotonic()
-            point, (cost,), _ = task.problem(setup).descend(
-                best.point[None], quick_derivatives(task), 20, 0.05, seconds
-            )
-            if cost < 1.1 * best.cost and abs(cost - best.cost) * len(task.measured) > 2 * best.cost:
-                other = descend(task, point, setup)
-                if other.cost < best.cost * (1 - 2 / len(task.measured)) - 1e-20:
-                    best = other
+    for changed, hold in itertools.product([channels, *groups], HOLDS):
+        holds = tuple(hold if channel in changed else kept for channel, kept in enumerate(best.setup.holds))
+        if holds in tried:
+            continue
+        tried.add(holds)
+        setup = replace(best.setup, holds=holds)
+        seconds = task.deadline - time.monotonic()
+        point, (cost,), _ = task.problem(setup).descend(best.point[None], quick_derivatives(task), 20, 0.05, seconds)
+        if cost < 1.1 * best.cost and abs(cost - best.cost) * len(task.measured) > 2 * best.cost:
+            other = descend(task, point, setup)
+            if other.cost < best.cost * (1 - 2 / len(task.measured)) - 1e-20:
+                best = other
     return best

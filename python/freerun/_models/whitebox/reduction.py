@@ -112,12 +112,10 @@ def _decimation(experiment: Experiment, least: int) -> int:
     # An output that is rough from one sample to the next may be noise, but may as well be fast dynamics.
     if (noise > _NOISE_LIKE).any():
         return 1
-    stride = 1
-    while True:
-        longer = max(stride + 1, int(1.3 * stride))
-        if len(experiment) // longer < least or (_roughness(measured, longer) - noise > _MOST_ROUGHNESS).any():
-            return stride
-        stride = longer
+    stride, longer = 1, 2
+    while len(experiment) // longer >= least and not (_roughness(measured, longer) - noise > _MOST_ROUGHNESS).any():
+        stride, longer = longer, max(longer + 1, int(1.3 * longer))
+    return stride
 
 
 def _roughness(columns: Array, stride: int) -> Array:
