@@ -1,10 +1,10 @@
 """Records from files.
 
 A file becomes a `Table` of columns (`sources`). Text and worksheets get there through a grid of cells, in which
-`layout` finds the header and the samples. Only the columns asked for are then parsed, by `numbers` and `times`.
+`layout` finds the header and the samples. Only the columns asked for are then parsed, by `values`.
 """
 
-from .options import FORMAT_OPTIONS
 from .records import column_names, read
+from .table import FORMAT_OPTIONS
 
 __all__ = ["FORMAT_OPTIONS", "column_names", "read"]

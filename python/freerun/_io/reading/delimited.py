@@ -10,10 +10,9 @@ import polars as pl
 from bs4.dammit import UnicodeDammit
 
 from ..._base.errors import FreerunError
-from .cells import is_value
-from .layout import LOOKED_AT, Layout, Row, find_layout
-from .options import Format
-from .table import Column, Table
+from .layout import Layout, Row, find_layout
+from .table import Column, Format, Table
+from .values import LOOKED_AT, is_value
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _COMMENT = r"^\s*(?:#+|%+|//)"
@@ -41,9 +40,9 @@ def read_delimited(path: Path, options: Format) -> Table:
     if len(columns) == 1 and len(body) < layout.last_line - layout.first_line + 1 and (body["line"].diff() == 1).any():
         gap = body["line"].filter(body["line"].diff(-1) < -1)[0] + 1
         notices += (f"line {gap} holds no sample and was left out. Write NaN there if a sample is missing.",)
-    is_doubtful = separator == "," and not (options.separator or options.decimal or layout.names)
-    is_doubtful = is_doubtful and body["text"].str.contains(r"^-?\d+(,\d+)?$").all()
-    return Table(columns, body["line"], "line", layout.hint, notices, is_doubtful and len(columns) == 2)
+    is_ambiguous = separator == "," and not (options.separator or options.decimal or layout.names)
+    is_ambiguous = is_ambiguous and body["text"].str.contains(r"^-?\d+(,\d+)?$").all()
+    return Table(columns, body["line"], "line", layout.hint, notices, is_ambiguous and len(columns) == 2)
 
 
 def _text(path: Path, encoding: str | None) -> str:
@@ -63,9 +62,8 @@ def _lines(text: str, comment: str | None) -> pl.DataFrame:
     whole = pl.Series("text", [text])
     whole = whole.str.replace_all(r"\r*\n|\r", "\n") if "\r" in text else whole
     line = pl.col("text")
-    lines = (
-        pl.DataFrame(whole.str.split("\n")[0].alias("text")).with_row_index("line", 1).filter(line.str.contains(r"\S"))
-    )
+    numbered = pl.DataFrame(whole.str.split("\n")[0].alias("text")).with_row_index("line", 1)
+    lines = numbered.filter(line.str.contains(r"\S"))
     if comment:
         lines = lines.filter(~line.str.strip_chars_start().str.starts_with(comment))
     if lines.is_empty():
@@ -143,15 +141,12 @@ def _columns(body: pl.DataFrame, separator: str, layout: Layout) -> list[Column]
 
     counts = cells.list.len()
     padding = None if not is_quoted else ' \t\u00a0"' + separator
-    found = [
-        cells.list.get(place, null_on_oob=True).str.strip_chars(padding).fill_null("")
-        for place in range(max(counts.sort()[-1], len(layout.names)))
-    ]
+    places = range(max(counts.sort()[-1], len(layout.names)))
+    found = [cells.list.get(place, null_on_oob=True).str.strip_chars(padding).fill_null("") for place in places]
     usual = max(counts.mode())
     # A separator that ends every line must not pass for a missing last cell.
-    is_ragged = (counts < layout.width) | (
-        (counts == layout.width) & text.str.ends_with(separator) & (usual > layout.width)
-    )
+    lacks_last = (counts == layout.width) & text.str.ends_with(separator) & (usual > layout.width)
+    is_ragged = (counts < layout.width) | lacks_last
     for place in range(layout.width, len(found)):
         # Beyond the usual cells, a note or a named extra is harmless. A number may be one that was pushed along.
         if place >= len(layout.names) or not layout.names[place] or separator == " ":

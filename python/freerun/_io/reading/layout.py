@@ -3,25 +3,20 @@
 import re
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
 from ..._base.errors import FreerunError
-from .cells import is_value, is_word
-from .options import Format
-from .table import Table
-
-LOOKED_AT = 500
-"""How many rows at each end of a file its layout is judged by."""
+from .table import Format, Table
+from .values import LOOKED_AT, is_value, is_word
 
 _UNIT = r"[kMmuµμnc]?(?:s|V|A|W|N|Pa|Hz|m|g|K|J|Wh|Ah|Nm|bar|[lL]|Ohm|Ω|rad)|[°º]\s?[CF]?|deg\s?[CF]?|C|%|-"
 _UNIT_WORD = r"(?i:sec|seconds?|min|minutes?|h|hours?|volts?|amps?|amperes?|rpm|psi|ppm|counts?|units?)"
 _UNITS = re.compile(rf"[(\[].*[)\]]|(?:{_UNIT}|{_UNIT_WORD})[23²³]?(?:[/*·].+)?")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     line: int
     cells: Sequence[str]
     is_comment: bool = False
@@ -35,8 +30,7 @@ class Row:
         return repr(" | ".join(self.cells[: self.used])[:60])
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     names: Sequence[str]
     first_line: int
     last_line: int
@@ -61,12 +55,12 @@ def find_layout(head: Sequence[Row], tail: Sequence[Row], options: Format, word:
     typical = opening_with_value if len(opening_with_value) > 2 else typical
     typical = typical[len(typical) // 2 :]
     width = max(statistics.multimode(row.used for row in typical))
-    numeric = [
-        place
-        for place in range(width)
-        if (cells := [cell for row in typical for cell in row.cells[place : place + 1]])
-        and sum(map(is_value, cells)) > sum(is_word(cell, options.missing) for cell in cells)
-    ] or list(range(width))
+
+    def is_numeric(place: int) -> bool:
+        cells = [row.cells[place] for row in typical if place < len(row.cells)]
+        return sum(map(is_value, cells)) > sum(is_word(cell, options.missing) for cell in cells)
+
+    numeric = list(filter(is_numeric, range(width))) or list(range(width))
 
     def judged(row: Row) -> list[str]:
         return [row.cells[place] for place in numeric if place < len(row.cells)]
@@ -87,9 +81,8 @@ def find_layout(head: Sequence[Row], tail: Sequence[Row], options: Format, word:
         return not has_values(row) and words >= min(2, len(numeric))
 
     # A lone date or number above the header belongs to the title.
-    full = next(
-        (row for row in rows if is_sample(row) and sum(map(is_value, row.cells)) >= min(2, len(numeric))), typical[0]
-    )
+    filled = (row for row in rows if is_sample(row) and sum(map(is_value, row.cells)) >= min(2, len(numeric)))
+    full = next(filled, typical[0])
     headings = [row for row in head if row.line < full.line and is_heading(row)]
     if stated:
         header = next((row for row in head if row.line == stated), None)
@@ -102,9 +95,8 @@ def find_layout(head: Sequence[Row], tail: Sequence[Row], options: Format, word:
     ending = [row for row in tail if not row.is_comment and row.line >= first.line]
     last = next((row for row in reversed(ending) if is_sample(row) and len(row.cells) > numeric[-1]), None)
     if last is None:
-        raise FreerunError(
-            f"the last {LOOKED_AT} {word}s, such as {ending[-1]}, are not like those above. Split the file."
-        )
+        odd = ending[-1]
+        raise FreerunError(f"the last {LOOKED_AT} {word}s, such as {odd}, are not like those above. Split the file.")
 
     above = [row for row in below if row.line < first.line]
     if header is None and options.header is None and above and above[-1].used > min(1, width - 1):
@@ -115,20 +107,16 @@ def find_layout(head: Sequence[Row], tail: Sequence[Row], options: Format, word:
         )
     dropped = above if header and not header.is_comment else []
     dropped += [row for row in ending if row.line > last.line]
-    notices = [
-        f"{word} {row.line}, {row}, is not a whole sample and was left out." for row in dropped if has_values(row)
-    ]
+    partial = filter(has_values, dropped)
+    notices = [f"{word} {row.line}, {row}, is not a whole sample and was left out." for row in partial]
     if not options.header and not header and _is_numbering(first, typical):
-        notices.append(
-            f"{word} {first.line}, {first}, was read as a sample. Give header={first.line} if it names the columns, "
-            "or header='none'."
-        )
-    if header is None or options.header == "none":
-        return Layout(
-            [], first.line, last.line, numeric[-1] + 1, tuple(notices), f" If a {word} has names, give header=."
-        )
-    hint = f" The names are those of {word} {header.line}; header= chooses another." if len(headings) > 1 else ""
-    return Layout(header.cells, first.line, last.line, numeric[-1] + 1, tuple(notices), hint)
+        advice = f"Give header={first.line} if it names the columns, or header='none'."
+        notices.append(f"{word} {first.line}, {first}, was read as a sample. {advice}")
+    names, hint = list[str](), f" If a {word} has names, give header=."
+    if header is not None and options.header != "none":
+        names = list(header.cells)
+        hint = f" The names are those of {word} {header.line}; header= chooses another." if len(headings) > 1 else ""
+    return Layout(names, first.line, last.line, numeric[-1] + 1, tuple(notices), hint)
 
 
 def labelled_rows(table: Table, options: Format) -> list[str]:
@@ -138,9 +126,8 @@ def labelled_rows(table: Table, options: Format) -> list[str]:
         return []
     for sample in cells.str.contains(r"^\p{L}\D*$").arg_true().head(LOOKED_AT):
         if is_word(cells[sample], options.missing):
-            return [
-                f"{table.cell(0, sample)}, which was read as a sample. If it is not one, leave it out with comment=."
-            ]
+            label = table.cell(0, sample)
+            return [f"{label}, which was read as a sample. If it is not one, leave it out with comment=."]
     return []
 
 
@@ -150,10 +137,10 @@ def _names_among(headings: Sequence[Row], width: int) -> Row | None:
     # np.savetxt and gnuplot write the header as a comment.
     fitting = fitting or [row for row in headings if row.is_comment and row.used == width]
     names = [row for row in fitting if not _is_units(row)]
+    if not names:
+        return fitting[0] if fitting else None
     # Names like `V,A` pass for units, but a row of settings above them does not fill the columns as they do.
-    if names and (names[-1] is fitting[-1] or names[-1].used >= min(width, fitting[-1].used)):
-        return names[-1]
-    return fitting[0] if fitting and not names else fitting[-1] if fitting else None
+    return names[-1] if names[-1].used >= min(width, fitting[-1].used) else fitting[-1]
 
 
 def _is_units(row: Row) -> bool:

@@ -14,8 +14,7 @@ from ..._base.errors import FreerunError, warn
 from ..._data import Data
 from ..._data.resampling import filled
 from ..files import PathLike
-from .options import Format
-from .table import Table
+from .table import FORMAT_OPTIONS, Format, Table
 
 Columns: TypeAlias = str | int | Sequence[str | int] | None
 
@@ -66,21 +65,11 @@ def read(
         sheet: The worksheet, by name or 0-based position. By default, the first that holds samples.
     """
     from .layout import labelled_rows
-    from .numbers import as_numbers
     from .sources import open_table
-    from .times import as_times
+    from .values import as_numbers, as_times
 
-    options = Format.of(
-        separator=separator,
-        decimal=decimal,
-        header=header,
-        comment=comment,
-        missing=missing,
-        date_format=date_format,
-        time_unit=time_unit,
-        encoding=encoding,
-        sheet=sheet,
-    )
+    stated = (separator, decimal, header, comment, missing, date_format, time_unit, encoding, sheet)
+    options = Format.of(**dict(zip(FORMAT_OPTIONS, stated, strict=True)))
     if time is not None and dt is not None:
         raise FreerunError("Give either time or dt, not both.")
     if fill not in (None, "zoh", "linear"):
@@ -98,10 +87,9 @@ def read(
         for position, column in values.items():
             if np.isnan(column).all():
                 raise FreerunError(f"{table.label(position)} holds no values. Choose another.")
-            if len(wild := np.flatnonzero(np.isinf(column))):
-                raise FreerunError(
-                    f"{table.cell(position, int(wild[0]))}. Give missing='inf' if that marks a missing value."
-                )
+            if len(infinite := np.flatnonzero(np.isinf(column))):
+                cell = table.cell(position, int(infinite[0]))
+                raise FreerunError(f"{cell}. Give missing='inf' if that marks a missing value.")
             if position in u and len(gaps := np.flatnonzero(np.isnan(column))):
                 if fill is None:
                     raise FreerunError(
@@ -111,7 +99,8 @@ def read(
                 values[position] = filled(column, np.arange(len(column), dtype=float) if times is None else times, fill)
         signals = (_signals(table, chosen, values, symbol) for chosen, symbol in ((u, "u"), (y, "y")))
         data = Data(*signals, dt=dt, t=times, hold=hold, periodic=periodic, before=before)
-    for notice in [*table.notices[:3], *([] if 0 in u + y + t else labelled_rows(table, options))]:
+    labelled = [] if 0 in u + y + t else labelled_rows(table, options)
+    for notice in [*table.notices[:3], *labelled]:
         warn(f"In {os.fspath(path)!r}, {notice}")
     return data
 
@@ -150,9 +139,8 @@ def _check_choice(table: Table, u: list[int], y: list[int], t: list[int]) -> Non
     if len(t) > 2:
         raise FreerunError(f"time= takes one column, or a date and a time of day, not {len(t)} columns.")
     if table.may_be_one_column and u + y + t == [0]:
-        raise FreerunError(
-            "its commas could part two columns or mark the decimals of one. Give separator=',' or decimal=','."
-        )
+        advice = "Give separator=',' or decimal=','."
+        raise FreerunError(f"its commas could part two columns or mark the decimals of one. {advice}")
 
 
 def _interval(column: Array, name: str) -> float:
@@ -174,16 +162,12 @@ def _trimmed(table: Table, chosen: list[int]) -> Table:
 
 
 def _signals(table: Table, chosen: list[int], values: Mapping[int, Array], symbol: str) -> Any:
+    if not chosen:
+        return None
     names = [table.columns[position].name for position in chosen]
     if not any(names):
-        return (
-            np.column_stack([values[position] for position in chosen])
-            if len(chosen) > 1
-            else next((values[position] for position in chosen), None)
-        )
+        return np.column_stack([values[position] for position in chosen]) if len(chosen) > 1 else values[chosen[0]]
     return {
-        name if name and names.count(name) == 1 else f"{name}[{position}]" if name else f"{symbol}[{position}]": values[
-            position
-        ]
+        name if name and names.count(name) == 1 else f"{name or symbol}[{position}]": values[position]
         for name, position in zip(names, chosen, strict=True)
     }

@@ -1,4 +1,4 @@
-"""A column as times: numbers, dates, or readings of a clock."""
+"""Cells as numbers and times, whichever way they are written. The patterns suit both Python's engine and Polars'."""
 
 import re
 from collections.abc import Sequence
@@ -9,11 +9,18 @@ import polars as pl
 
 from ..._base.arrays import Array
 from ..._base.errors import FreerunError, warn
-from .cells import MISSING, number_pattern
-from .numbers import as_numbers
-from .options import SECONDS_IN, Format
-from .table import Table
+from .table import SECONDS_IN, Format, Table
 
+LOOKED_AT = 500
+"""How many rows at each end of a file its layout and its decimal mark are judged by."""
+_MISSING = (
+    *("", "nan", "-nan", "+nan", "na", "n/a", "n.a.", "nat", "null", "none", "-", "--", "---", "?", ".", "<na>"),
+    *("#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!"),
+)
+_SWITCHES = {"true": "1", "false": "0", "on": "1", "off": "0", "yes": "1", "no": "0"}
+_BLANK_GROUPING = " \u00a0\u202f\u2009'\u2019"
+_MINUS = "\u2212"
+_OTHER = {".": ",", ",": "."}
 _DAY = 86400.0
 _ORDERS = {
     "dayfirst": ("%d-%m-%Y", "%d-%m-%y"),
@@ -26,13 +33,113 @@ _ZONES = ("", "%#z", " %#z")
 _READING = r"^(\d+):(\d\d)(?::(\d\d))?([.,]\d+)?(?: ?([AaPp])[Mm])?$"
 
 
+def _number_pattern(decimal: str) -> str:
+    """A number with this decimal mark, and perhaps grouped thousands."""
+    grouping = f"[{',' if decimal == '.' else '.'}{_BLANK_GROUPING}]"
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)"
+    return rf"^[-+{_MINUS}]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eEdD][-+{_MINUS}]?[0-9]+)?$"
+
+
+_CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?))?"
+_DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4}"
+_VALUE = re.compile(
+    "|".join([_number_pattern("."), _number_pattern(","), rf"(?:{_DATE})(?:(?:t| +){_CLOCK})?", _CLOCK, "[-+]?inf"]),
+    re.IGNORECASE,
+)
+
+
+def is_value(cell: str) -> bool:
+    """Whether it is a number, a date or a time."""
+    return _VALUE.fullmatch(cell) is not None
+
+
+def is_word(cell: str, missing: str | None) -> bool:
+    """Whether it is neither a value nor the sign of a missing one."""
+    return not (is_value(cell) or cell.lower() in _MISSING or cell == missing)
+
+
+def as_numbers(table: Table, position: int, options: Format) -> Array:
+    """NaN where a value is missing."""
+    cells = table.columns[position].cells
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+        cells = _parsed(table, position, options)
+    elif not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null)):
+        raise FreerunError(f"{table.cell(position, 0)}, which is not a number. Dates can only be the time= column.")
+    values = cells.cast(pl.Float64).to_numpy()
+    # Rounded as the column is, so that -9.9 is found among single-precision values.
+    precision = cells.dtype if cells.dtype.is_float() else pl.Float64
+    stated = pl.Series([options.missing], dtype=pl.String).str.replace(",", ".")
+    marker = stated.cast(pl.Float64, strict=False).cast(precision)[0]
+    return values if marker is None else np.where(values == marker, np.nan, values)
+
+
+def _parsed(table: Table, position: int, options: Format) -> pl.Series:
+    cells = table.columns[position].cells.cast(pl.String)
+    decimal = options.decimal or _decimal_mark(table, position, cells)
+    if not cells.str.contains(_OTHER[decimal], literal=True).any():
+        plain = cells if decimal == "." else cells.str.replace(",", ".", literal=True)
+        if not (values := plain.cast(pl.Float64, strict=False)).has_nulls():
+            return values
+
+    is_number = cells.str.contains(_number_pattern(decimal))
+    spellings = dict.fromkeys(_OTHER[decimal] + _BLANK_GROUPING, "") | {decimal: ".", _MINUS: "-", "d": "e", "D": "e"}
+    values = cells.str.replace_many(spellings).cast(pl.Float64, strict=False)
+    others = (~is_number).arg_true()
+    words = cells.gather(others).str.strip_chars().str.to_lowercase()
+    is_missing = words.is_in([*_MISSING, (options.missing or "").lower()])
+    if len(bad := others.filter(~is_missing & ~words.is_in(list(_SWITCHES)))):
+        stated = f" with decimal={decimal!r}" if options.decimal else ""
+        raise FreerunError(
+            f"{table.cell(position, bad[0])}, which is not a finite number{stated}. Correct it, give it as missing= if "
+            "it marks a missing value, or leave such lines out with comment=."
+        )
+    return values.scatter(others, words.replace_strict(_SWITCHES, default=None).cast(pl.Float64))
+
+
+def _decimal_mark(table: Table, position: int, cells: pl.Series) -> str:
+    """`1,234` and `1.234` are read by what the column's other cells prove, or failing that the other columns'."""
+    present = [mark for mark in _OTHER if cells.str.contains(mark, literal=True).any()]
+    if not present:
+        return "."
+    if len(present) == 1 and _proofs(cells.head(LOOKED_AT), present[0]).any():
+        return present[0]
+    proofs = {mark: rows[0] for mark in _OTHER if len(rows := _proofs(cells, mark).arg_true())}
+    if len(proofs) == 2:
+        raise FreerunError(
+            f"{table.cell(position, proofs['.'])} but {cells[proofs[',']]!r} at {table.place(proofs[','])}. "
+            "Write them all with one decimal mark."
+        )
+    heads = [column.cells.head(LOOKED_AT) for column in table.columns if column.cells.dtype == pl.String]
+    texts = pl.concat(heads or [cells])
+    marks = list(proofs) or [mark for mark in _OTHER if _proofs(texts, mark).any()]
+    decimal = marks[0] if len(marks) == 1 else "."
+
+    # The other mark is taken to group thousands only if some cell leaves no doubt of it.
+    is_ambiguous = cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}[{_OTHER[decimal]}]\d{{3}}$")
+    if (cells.str.contains(_OTHER[decimal], literal=True) & _proofs(cells, decimal)).any():
+        return decimal
+    if not marks and present == ["."] and cells.str.contains(r"^-?[1-9]\d\d$").any():
+        # A count that passes from 998 to 1.002.
+        is_ambiguous = cells.str.contains(".", literal=True) & cells.str.contains(_number_pattern(","))
+    if is_ambiguous.any():
+        raise FreerunError(
+            f"{table.cell(position, is_ambiguous.arg_true()[0])}, whose mark could start the decimals or group "
+            "thousands. Give decimal='.' or decimal=','."
+        )
+    return decimal
+
+
+def _proofs(cells: pl.Series, decimal: str) -> pl.Series:
+    """Which cells are numbers with this decimal mark, and not with the other."""
+    return cells.str.contains(_number_pattern(decimal)) & ~cells.str.contains(_number_pattern(_OTHER[decimal]))
+
+
 def as_times(table: Table, positions: Sequence[int], options: Format) -> Array:
     """Dates count in seconds from the first. Two columns are a date and a time of day."""
     times = _times(table, positions, options)
     if len(bad := np.flatnonzero(~np.isfinite(times))):
-        raise FreerunError(
-            f"{table.cell(positions[0], int(bad[0]))}, and every sample needs a time. Correct or delete it."
-        )
+        cell = table.cell(positions[0], int(bad[0]))
+        raise FreerunError(f"{cell}, and every sample needs a time. Correct or delete it.")
     if len(back := np.flatnonzero(np.diff(times) < 0)):
         raise FreerunError(
             f"time goes back: {table.cell(positions[-1], int(back[0]) + 1)}, after "
@@ -51,9 +158,9 @@ def _times(table: Table, positions: Sequence[int], options: Format) -> Array:
     if cells.dtype.is_temporal():
         return _seconds(cells)
     first = str(cells[0])
-    if first.lower() in MISSING:
+    if first.lower() in _MISSING:
         return np.array([np.nan])
-    is_number = cells.dtype != pl.String or any(re.match(number_pattern(mark), first) for mark in ".,")
+    is_number = cells.dtype != pl.String or any(re.match(_number_pattern(mark), first) for mark in ".,")
     if is_number and len(parts) == 1 and "%" not in (options.date_format or ""):
         # Single precision is kept, so that its rounding is not taken for jitter.
         times: Any = as_numbers(table, positions[0], options).astype(np.float32 if cells.dtype == pl.Float32 else float)
@@ -62,26 +169,20 @@ def _times(table: Table, positions: Sequence[int], options: Format) -> Array:
         return times * SECONDS_IN[options.time_unit or "s"]
 
     cells = cells.cast(pl.String)
-    if options.date_format and options.date_format not in _ORDERS:
-        times = (
-            _dated(cells, [options.date_format])
-            if not _is_clock(options.date_format)
-            else _read_off(cells, options.date_format)
-        )
-        readings = [times]
+    if (stated := options.date_format) and stated not in _ORDERS:
+        is_clock = re.fullmatch(r"(%H:%M|%M:%S|%H:%M:%S)(\.%f)?", stated)
+        readings = [_read_off(cells, stated) if is_clock else _dated(cells, [stated])]
     elif re.match(_READING, first):
         if first.count(":") == 1 and not re.search("[.,AaPp]", first):
-            raise FreerunError(
-                f"{table.cell(positions[0], 0)}, which could be hours or minutes. Give date_format='%H:%M' or '%M:%S'."
-            )
+            cell = table.cell(positions[0], 0)
+            raise FreerunError(f"{cell}, which could be hours or minutes. Give date_format='%H:%M' or '%M:%S'.")
         readings = [_read_off(cells, "%M:%S" if re.fullmatch(r"\d+:\d\d[.,]\d+", first) else "%H:%M")]
     else:
         cells = _tidied(cells)
         orders = [options.date_format] if options.date_format else list(_ORDERS)
         readings = [_dated(cells, _patterns(order, cells[0])) for order in orders]
 
-    whole = [times for times in readings if not np.isnan(times).any()]
-    if not whole:
+    if not (whole := [times for times in readings if not np.isnan(times).any()]):
         row = max(int(np.isnan(times).argmax()) for times in readings)
         raise FreerunError(
             f"{table.cell(positions[0], row)}, which is not a time in a known form. Correct it, or give date_format= "
@@ -97,6 +198,7 @@ def _times(table: Table, positions: Sequence[int], options: Format) -> Array:
 
 def _check_for_dates(times: Array, first: str) -> None:
     """Numbers stay numbers, but those that look like dates of this century get a warning."""
+    # A spreadsheet counts day 36,526 in 2000, and day 55,000 in 2050.
     if times[0] >= 36526 and times[-1] < 55000 and np.all(np.diff(times) <= 1):
         warn(f"The time {first}, like a spreadsheet's count of days. Give time_unit='d' if it is, or time_unit='s'.")
     elif re.fullmatch(r"20\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?", f"{times[0]:.0f}"):
@@ -148,10 +250,6 @@ def _dated(cells: pl.Series, patterns: Sequence[str]) -> Array:
         patterns = [pattern for pattern in patterns if ("z" in pattern) == ("z" in fitting)]
         stamps = stamps.scatter(left, parsed(cells[left], fitting))
     return _seconds(stamps)
-
-
-def _is_clock(pattern: str) -> bool:
-    return re.fullmatch(r"(%H:%M|%M:%S|%H:%M:%S)(\.%f)?", pattern) is not None
 
 
 def _read_off(cells: pl.Series, pattern: str) -> Array:
