@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import freerun as fr
-from freerun._report import sections
 from freerun._report.mathml import mathml
 
 from .plants import lag, lag_record, quadratic_signals
@@ -37,8 +36,8 @@ def record(seed=0, noise=0.02):
 @pytest.fixture
 def verdict(monkeypatch):
     """The grade and the text of a report's verdict. Drawing is most of a report's time, so it is left out."""
-    monkeypatch.setattr(sections, "embedded", lambda figure, caption: "")
-    monkeypatch.setattr(sections, "_drawn", lambda plot, caption: [])
+    monkeypatch.setattr("freerun._report.page._embedded", lambda figure, caption: "")
+    monkeypatch.setattr("freerun._report.page._drawn", lambda plot, caption: [])
 
     def of(*arguments, **options):
         grade, html = re.search(

@@ -2,7 +2,6 @@
 
 import time
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
 
@@ -12,21 +11,13 @@ from .._data import Data
 from ..catalog import bouc_wen
 
 _TRUTH = {"m": 2.0, "c": 10.0, "k": 5e4, "alpha": 5e4, "bg": 800.0, "bd": -1100.0}
-_RANGES: dict[str, Any] = {
-    "m": (1.5, 2.5),
-    "c": (5, 30),
-    "k": (1e4, 1e6),
-    "alpha": (1e4, 1e6),
-    "bg": (-2e3, 2e3),
-    "bd": (-2e3, 2e3),
-}
+_STIFFNESS, _SHAPE = (1e4, 1e6), (-2e3, 2e3)
 _DT, _NOISE = 1 / 750, 8e-6
 
 
 def run(options: Namespace) -> int:
-    seed = options.seed
-    random = np.random.default_rng(whole_number(seed, "--seed", 0))
-    model = bouc_wen(None, **_RANGES)
+    random = np.random.default_rng(whole_number(options.seed, "--seed", 0))
+    model = bouc_wen(None, m=(1.5, 2.5), c=(5, 30), k=_STIFFNESS, alpha=_STIFFNESS, bg=_SHAPE, bd=_SHAPE)
     t = _DT * np.arange(4096)
     sweep = 150 * np.sin(2 * np.pi * t * (5 + 35 * t / t[-1]))
     tones = 7 * np.sin(2 * np.pi * (np.outer(t, random.uniform(5, 120, 100)) + random.random(100))).sum(axis=1)
@@ -35,7 +26,7 @@ def run(options: Namespace) -> int:
     print(f"Fitting a Bouc-Wen oscillator to a frequency sweep, with {_NOISE:g} m of noise on its displacement.\n")
 
     start = time.perf_counter()
-    fitted = model.fit(Data(sweep, response + random.normal(0, _NOISE, len(t)), dt=_DT), seed=seed)
+    fitted = model.fit(Data(sweep, response + random.normal(0, _NOISE, len(t)), dt=_DT), seed=options.seed)
     seconds = time.perf_counter() - start
 
     print(fitted, end="\n\n")

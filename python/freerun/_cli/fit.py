@@ -1,22 +1,29 @@
-"""`freerun fit`."""
+"""`freerun fit`: reads the records, fits the model that `--model` names or else finds one, and checks it."""
 
 import contextlib
+import inspect
 import itertools
 import math
+import re
+import runpy
+import sys
+import traceback
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from .._base.errors import FreerunError
+from .. import catalog
+from .._base.errors import FreerunError, unknown_name
 from .._data import Data, clock_of
 from .._data.channels import folded
 from .._io.reading import column_names
 from .._io.source import Source
-from .._models.base import is_discrete, system_of, with_source
+from .._models.base import Model, is_discrete, system_of, with_source
 from .._models.narx import Linear
+from .._models.registry import load
 from .._report import assessed, page_of
 from .._workflows import Ranking, cross_validate, identify
-from .models import model_file, model_named
+from .._workflows.cross_validation import BLACK_BOXES
 from .output import UNRELIABLE, check_targets, deliver, deliver_json, say, score_fields
 from .records import columns_of, evenly_sampled, formats_of, read_as, time_column
 
@@ -24,44 +31,38 @@ from .records import columns_of, evenly_sampled, formats_of, read_as, time_colum
 def run(options: Namespace) -> int:
     out, page = (options.out, options.report) if options.out or options.report else _new_names(options.files[0])
     paths = [*options.files, *(options.test or ())]
-    check_targets([out, page], [*paths, model_file(options.model or "")])
+    check_targets([out, page], [*paths, _model_file(options.model or "")])
     if options.split is not None and not 0 < options.split < 1:
         raise FreerunError(f"--split is the share to fit to, between 0 and 1, not {options.split:g}.")
     notes, formats = list[str](), formats_of(options)
     source = _source(options, column_names(options.files[0], **formats), notes)
     records = [read_as(source, path, options, formats) for path in paths]
     notes += _other_names(records, paths)
-    wanted = options.model and model_named(options.model, _divided(records, options)[0])
+    wanted = options.model and _model_named(options.model, _divided(records, options)[0])
     if not wanted or is_discrete(wanted):
         first = evenly_sampled(records[0], None, Path(paths[0]).name, notes)
         dt = first.dt or (clock_of(first).usual_interval if clock_of(first).is_stated else None)
-        records = [
-            first,
-            *(evenly_sampled(r, dt, Path(p).name, notes) for r, p in zip(records[1:], paths[1:], strict=True)),
-        ]
+        others = zip(records[1:], paths[1:], strict=True)
+        records = [first, *(evenly_sampled(record, dt, Path(path).name, notes) for record, path in others)]
     train, test = _divided(records, options)
-    for note in notes:
-        say(note)
+    say(*notes)
 
-    settings = {
-        "seed": options.seed,
-        "threads": options.threads,
-        "loss": options.loss,
-        "progress": False if options.quiet else None,
-    }
+    progress = False if options.quiet else None
+    settings = {"seed": options.seed, "threads": options.threads, "loss": options.loss, "progress": progress}
     if wanted:
         model, ranking = wanted.fit(train, **settings), None
     else:
         if not options.quiet:
             say(f"Trying the black-box families on {sum(map(len, train)):,} samples.")
-        model = (ranking := identify(train, effort=options.effort, **settings)).best
+        ranking = identify(train, effort=options.effort, **settings)
+        model = ranking.best
     model = with_source(model, source)
     # Before the checks, so that a failure or a Ctrl-C among those loses no fit.
     if out:
         model.save(out)
-    for note in _pairings(model):
-        notes.append(note)
-        say(note)
+    pairings = _pairings(model)
+    say(*pairings)
+    notes += pairings
     ranking = ranking or _beside_the_baseline(wanted, train, settings)
     assessment = assessed(model, train, test or None, ranking)
     if page:
@@ -101,12 +102,12 @@ def _other_names(records: list[Data], paths: list[str]) -> list[str]:
     ]
 
 
-def _pairings(model: Any) -> list[str]:
+def _pairings(model: Model) -> list[str]:
     """Columns that do not have the model's names meet it in the order given, which is easy to get wrong."""
     return [
         "By their order, " + ", ".join(map("{!r} is {!r}".format, ports.aliases, ports.names)) + "."
         for ports in (system_of(model).inputs, system_of(model).outputs)
-        if len(ports.aliases or ()) > 1 and [*map(folded, ports.aliases)] != [*map(folded, ports.names)]
+        if len(ports.aliases) > 1 and [*map(folded, ports.aliases)] != [*map(folded, ports.names)]
     ]
 
 
@@ -114,16 +115,17 @@ def _divided(records: list[Data], options: Namespace) -> tuple[list[Data], list[
     """For training and for testing."""
     if options.split is None:
         return records[: len(options.files)], records[len(options.files) :]
-    train, test = zip(*(record.split(options.split) for record in records), strict=True)
-    return [*train], [*test]
+    halves = [record.split(options.split) for record in records]
+    return [train for train, _ in halves], [test for _, test in halves]
 
 
 def _beside_the_baseline(model: Any, train: list[Data], settings: dict[str, Any]) -> Ranking | None:
     """None where neither can be fitted to a part of the records."""
-    with contextlib.suppress(FreerunError):
+    try:
         ranking = cross_validate({"Linear": Linear()} | {type(model).__name__: model}, train, **settings)
-        return ranking if ranking[type(model).__name__].score else None
-    return None
+    except FreerunError:
+        return None
+    return ranking if ranking[type(model).__name__].score else None
 
 
 def _new_names(file: str) -> tuple[str, str]:
@@ -133,6 +135,7 @@ def _new_names(file: str) -> tuple[str, str]:
 
 
 def _fields(model: Any, ranking: Ranking | None, held_out: Any, tested: Any) -> dict[str, Any]:
+    rows = [{"name": e.name, "held_out": score_fields(e.score), "size": e.size, "note": e.note} for e in ranking or ()]
     return {
         "verdict": ranking and ranking.verdict,
         "family": type(model).__name__,
@@ -144,7 +147,46 @@ def _fields(model: Any, ranking: Ranking | None, held_out: Any, tested: Any) -> 
         "training": model.report and {"rmse": model.report.rmse, "nmse": model.report.nmse},
         "held_out": score_fields(held_out),
         "test": score_fields(tested),
-        "ranking": [
-            {"name": e.name, "held_out": score_fields(e.score), "size": e.size, "note": e.note} for e in ranking or ()
-        ],
+        "ranking": rows,
     }
+
+
+def _model_file(name: str) -> str | None:
+    path = name.rpartition(":")[0] if ".py:" in name else name
+    return path if path.lower().endswith((".py", ".json")) else None
+
+
+def _model_named(name: str, records: list[Data]) -> Any:
+    if path := _model_file(name):
+        return _from_python(path, name[len(path) + 1 :], records) if path.lower().endswith(".py") else load(path)
+    makers = {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower(): kind for kind in BLACK_BOXES}
+    makers |= {own: getattr(catalog, own) for own in catalog.__all__}
+    for known, maker in makers.items():
+        if known.replace("_", "") == name.lower().replace("-", "").replace("_", ""):
+            return _made(maker, records)
+    raise unknown_name("model", name, makers)
+
+
+def _made(maker: Any, records: list[Data]) -> Any:
+    return maker(records) if "data" in inspect.signature(maker).parameters else maker()
+
+
+def _from_python(path: str, variable: str, records: list[Data]) -> Model:
+    """The file is the user's own program. Its `model` is a model, or a function that gives one."""
+    if not Path(path).is_file():
+        raise FreerunError(f"There is no file {path!r}.")
+    sys.path.insert(0, str(Path(path).resolve().parent))
+    try:
+        # What it prints is no part of the result.
+        with contextlib.redirect_stdout(sys.stderr):
+            names = runpy.run_path(path)
+            models = [value for value in names.values() if isinstance(value, Model)]
+            found = names.get(variable or "model", models[0] if len(models) == 1 and not variable else None)
+            found = _made(found, records) if inspect.isfunction(found) else found
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        raise FreerunError(f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from None
+    if not isinstance(found, Model):
+        wanted = variable or "model"
+        raise FreerunError(f"{path} must set `{wanted}` to a model such as fr.ODE(...), or name one as {path}:name.")
+    return found

@@ -17,9 +17,9 @@ UNRELIABLE = 3
 _KEYWORD = re.compile(rf"(?<= )({'|'.join([*FORMAT_OPTIONS, 'time', 'dt', 'fill', 'hold', 'before'])})=('?)")
 
 
-def say(message: str) -> None:
+def say(*messages: str) -> None:
     """Anything but the result goes to standard error."""
-    print(f"freerun: {message}", file=sys.stderr)
+    sys.stderr.writelines(f"freerun: {message}\n" for message in messages)
 
 
 def in_options(message: object) -> str:

@@ -13,10 +13,8 @@ from .._io.reading import FORMAT_OPTIONS, column_names, read
 from .._io.source import Source
 
 # Only a unit may follow, since `t_out` is a temperature, as a capital `T` is.
-_TIME_NAME = re.compile(
-    r"(t|(?i:time|time[ _]?stamp|date[ _/]?time|date))"
-    r"(?i: ?[(\[].*|[ _/]+([nu\N{MICRO SIGN}m]?s(ec)?|secs|seconds|min|minutes|h|hours|d|days|utc))?"
-)
+_UNIT = r"(?i: ?[(\[].*|[ _/]+([nu\N{MICRO SIGN}m]?s(ec)?|secs|seconds|min|minutes|h|hours|d|days|utc))"
+_TIME_NAME = re.compile(rf"(t|(?i:time|time[ _]?stamp|date[ _/]?time|date)){_UNIT}?")
 # A sample time this many times another is more likely in other units.
 _MOST_RATIO = 50
 
@@ -42,28 +40,17 @@ def read_as(source: Source, path: str, options: Namespace, formats: dict[str, An
     times = [] if source.time is None else [source.time]
     times = [*columns_of(times, column_names(path, **formats))] if "," in "".join(times) else times
     inputs, outputs = ([*own] or None for own in (source.inputs, source.outputs))
-    return read(
-        path,
-        inputs=inputs,
-        outputs=outputs,
-        time=times or None,
-        dt=source.dt,
-        hold=options.hold,
-        fill=options.fill,
-        periodic=options.periodic,
-        before=options.before[0] if options.before and len(options.before) == 1 else options.before,
-        **formats,
-    )
+    before = options.before[0] if options.before and len(options.before) == 1 else options.before
+    sampling = {"hold": options.hold, "fill": options.fill, "periodic": options.periodic, "before": before}
+    return read(path, inputs, outputs, times or None, source.dt, **sampling, **formats)
 
 
 def mismatch_of_units(record: Data, dt: float | None, name: str) -> str | None:
     usual = clock_of(record).is_stated and clock_of(record).usual_interval
     if not (dt and usual) or 1 / _MOST_RATIO < usual / dt < _MOST_RATIO:
         return None
-    return (
-        f"The model's sample time is {dt:g}, and that of {name} is {usual:g}. Check that their times are in one "
-        "unit: --time-unit turns a file's into seconds."
-    )
+    advice = "Check that their times are in one unit: --time-unit turns a file's into seconds."
+    return f"The model's sample time is {dt:g}, and that of {name} is {usual:g}. {advice}"
 
 
 def evenly_sampled(record: Data, dt: float | None, name: str, notes: list[str]) -> Data:

@@ -19,7 +19,7 @@ from .._io.reading import column_names
 from .._io.source import Source
 from .._models.base import source_of, system_of
 from .._models.registry import load
-from .._validation.findings import excursions
+from .._validation.validating import excursions
 from .output import UNRELIABLE, check_targets, deliver, deliver_json, in_options, say, score_fields
 from .records import columns_of, evenly_sampled, formats_of, mismatch_of_units, read_as, time_column
 
@@ -28,8 +28,7 @@ def run(options: Namespace) -> int:
     check_targets([options.out], [options.model, options.file])
     model, notes, formats = load(options.model), list[str](), formats_of(options)
     system, known = system_of(model), source_of(model)
-    remembered = known.formats if known else {}
-    for option, value in remembered.items():
+    for option, value in (known.formats if known else {}).items():
         if option not in formats:
             formats[option] = value
             notes.append(in_options(f"The file is read with {option}={value!r}, as in the fit."))
@@ -37,9 +36,8 @@ def run(options: Namespace) -> int:
     source = _source(model, options, header)
     record, name = _record(source, options, formats, notes), Path(options.file).name
     if not clock_of(record).is_stated and system.dt:
-        notes.append(
-            f"The file is taken to be sampled every {system.dt:g}, as in the fit. --time or --dt says otherwise."
-        )
+        taken = f"The file is taken to be sampled every {system.dt:g}, as in the fit."
+        notes.append(f"{taken} --time or --dt says otherwise.")
     if not system.needs_even_samples:
         notes += filter(None, [mismatch_of_units(record, system.dt, name)])
     else:
@@ -49,30 +47,22 @@ def run(options: Namespace) -> int:
     experiment = system.experiment(record)
     measured = experiment.measured
     notes += excursions(model, [*experiment.inputs, *(() if measured is None else measured.T)]).values()
-    for note in notes:
-        say(note)
+    say(*notes)
 
     outputs, diverged_at, warmup, *_ = free_run(system, experiment, options.warmup)
     warn_of_divergence(experiment, diverged_at)
-    score = (
-        None
-        if measured is None or np.isnan(measured[warmup:]).all()
-        else score_of(outputs[warmup:], measured[warmup:], model.outputs)
-    )
+    score = None
+    if measured is not None and not np.isnan(measured[warmup:]).all():
+        score = score_of(outputs[warmup:], measured[warmup:], model.outputs)
     times = record.t if clock_of(record).is_stated else record.t * (system.dt or 1)
     clock = source.time if source.time in header else "time" if clock_of(record).is_stated or system.dt else "sample"
     names = [clock, *(system.outputs.aliases or model.outputs)]
     if options.out or not options.json:
         deliver(_as_csv(names, np.c_[times, outputs]), options.out)
     if options.json:
-        run = (
-            None
-            if options.out
-            else {"time": times.tolist(), "outputs": dict(zip(names[1:], outputs.T.tolist(), strict=True))}
-        )
-        deliver_json(
-            {"score": score_fields(score), "warmup": warmup, "diverged_at": diverged_at, "notes": notes, "run": run}
-        )
+        fields = {"score": score_fields(score), "warmup": warmup, "diverged_at": diverged_at, "notes": notes}
+        columns = {name: column.tolist() for name, column in zip(names[1:], outputs.T, strict=True)}
+        deliver_json(fields | {"run": None if options.out else {"time": times.tolist(), "outputs": columns}})
     elif score:
         say(f"After a warm-up of {warmup} samples: {score}")
     return 0 if diverged_at is None else UNRELIABLE
@@ -84,18 +74,15 @@ def _source(model: Any, options: Namespace, header: list[str]) -> Source:
     inputs = columns_of(options.inputs, header) or known.inputs
     # Once the inputs are elsewhere, the outputs' old positions mean nothing.
     is_moved = bool(options.inputs) and any(map(str.isdigit, known.outputs))
-    outputs = columns_of(options.outputs, header) or (
-        known.outputs if _has(header, known.outputs) and not is_moved else ()
-    )
+    usual = known.outputs if _has(header, known.outputs) and not is_moved else ()
+    outputs = columns_of(options.outputs, header) or usual
     if options.time is not None or options.dt is not None:
         return Source(inputs, outputs, options.time, options.dt)
     if known.time and _has(header, columns_of([known.time], header)):
         return Source(inputs, outputs, known.time, None)
     if (time := time_column(header, inputs + outputs)) is None and (fitted := source_of(model)) and fitted.time:
-        raise FreerunError(
-            f"The fit took its times from the column {fitted.time!r}, which this file lacks or has elsewhere. "
-            "Give --time or --dt."
-        )
+        cause = f"The fit took its times from the column {fitted.time!r}, which this file lacks or has elsewhere."
+        raise FreerunError(f"{cause} Give --time or --dt.")
     return Source(inputs, outputs, time, None)
 
 

@@ -1,4 +1,4 @@
-"""The figure that every plot is drawn on. Importing this loads matplotlib, so only `_figures.panels` does."""
+"""The figure that every plot is drawn on. Importing this loads matplotlib, so only `figures.panels` does."""
 
 import io
 

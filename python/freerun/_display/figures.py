@@ -1,14 +1,12 @@
 """What all plots share. Figures are made without pyplot, so no window opens and nothing global changes."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._base.arrays import Array
+from .._base.arrays import Array, Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,15 +14,11 @@ if TYPE_CHECKING:
 
 MEASURED, MODEL, OTHER, FAULT, QUIET = "#333333", "#0072b2", "#e69f00", "#d52e00", "#999999"
 _BUCKETS = 1000
+"""About one for each pixel across a figure."""
 
 
 def panels(
-    count: int,
-    size: tuple[float, float],
-    *,
-    columns: int | None = None,
-    heights: Sequence[float] | None = None,
-    share_x: bool = False,
+    count: int, size: tuple[float, float], *, columns: int = 0, heights: Sequence[float] = (), share_x: bool = False
 ) -> tuple["Figure", list["Axes"]]:
     """`size` is each panel's, in inches, and `heights` scales that row by row."""
     from .canvas import NotebookFigure
@@ -46,36 +40,28 @@ def panels(
 def literal(name: str) -> str:
     """A user's name as a label. matplotlib reads dollars as maths, and drops a legend entry that begins with "_"."""
     text = "".join(c if c.isprintable() else " " for c in name).replace("$", r"\$")
-    return " " * text.startswith("_") + text
+    return f" {text}" if text.startswith("_") else text
 
 
-def upright(name: str) -> str:
-    """As a label beside a low panel, which a long name would overrun."""
-    return "\n".join(map(literal, textwrap.wrap(name, 20)))
-
-
-def legend(figure: "Figure") -> None:
+def with_legend(figure: "Figure") -> "Figure":
     """Above the panels, where it hides no data."""
-    entries = {
-        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    listed = (axes.get_legend_handles_labels() for axes in figure.axes)
+    entries = {label: handle for handles, labels in listed for handle, label in zip(handles, labels, strict=True)}
     if entries:
         figure.legend(entries.values(), entries, loc="outside upper center", ncols=min(len(entries), 4), frameon=False)
+    return figure
 
 
-def peaks(*signals: Array) -> NDArray[np.intp]:
+def peaks(signal: Array) -> Rows:
     """The rows that draw the same picture as all of them: the ends, and each narrow strip's extremes."""
-    length = len(signals[0])
+    length = len(signal)
     if length <= 4 * _BUCKETS:
         return np.arange(length)
-    width = -(-length // _BUCKETS)
-    starts, kept = np.arange(0, length, width), [np.array([0, length - 1])]
-    for signal in signals:
-        strips = np.pad(signal, (0, len(starts) * width - length), "edge").reshape(-1, width)
-        is_missing = np.isnan(strips)
-        kept.append(starts + np.where(is_missing, np.inf, strips).argmin(axis=1))
-        kept.append(starts + np.where(is_missing, -np.inf, strips).argmax(axis=1))
-    return np.unique(np.concatenate(kept))
+    width = math.ceil(length / _BUCKETS)
+    strips = np.pad(signal, (0, -length % width), "edge").reshape(-1, width)
+    lowest = np.where(np.isnan(strips), np.inf, strips).argmin(axis=1)
+    highest = np.where(np.isnan(strips), -np.inf, strips).argmax(axis=1)
+    return np.union1d([0, length - 1], np.arange(0, length, width) + np.array([lowest, highest]))
 
 
 def trace(axes: "Axes", times: Array, values: Array, **style: Any) -> None:

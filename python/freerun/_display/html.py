@@ -12,23 +12,22 @@ def escaped(text: object) -> str:
     return html.escape("".join(c if c.isprintable() or c.isspace() else "\ufffd" for c in str(text)))
 
 
-def element(tag: str, text: object) -> str:
-    return f"<{tag}>{escaped(text)}</{tag}>"
+def element(tag: str, text: object, attributes: str = "") -> str:
+    return f"<{tag}{attributes}>{escaped(text)}</{tag}>"
 
 
 def table(rows: Sequence[Sequence[str]], *, has_header: bool = True) -> str:
     """The first cell of each row names it."""
-
-    def line(row: Sequence[str], is_header: bool) -> str:
-        tags = ("th" if is_header or not place else "td" for place in range(len(row)))
-        cells = (f'<{t} style="text-align:left">{escaped(cell)}</{t}>' for t, cell in zip(tags, row, strict=True))
-        return f"<tr>{''.join(cells)}</tr>"
-
     if not rows:
         return ""
-    head = f"<thead>{line(rows[0], True)}</thead>" * has_header
-    body = "".join(line(row, False) for row in rows[has_header:])
+    head = f"<thead>{_row(rows[0], 'th')}</thead>" if has_header else ""
+    body = "".join(_row(row, "td") for row in (rows[1:] if has_header else rows))
     return f'<div style="overflow-x:auto"><table>{head}<tbody>{body}</tbody></table></div>'
+
+
+def _row(row: Sequence[str], tag: str) -> str:
+    cells = (element(tag if place else "th", cell, ' style="text-align:left"') for place, cell in enumerate(row))
+    return f"<tr>{''.join(cells)}</tr>"
 
 
 def bullets(sentences: Iterable[str]) -> str:
@@ -43,5 +42,5 @@ def folded(summary: str, content: str) -> str:
 
 def panel(title: str, *parts: str) -> str:
     """One result in a notebook. `parts` are HTML already."""
-    heading = f"<p>{element('strong', title)}</p>" * bool(title)
+    heading = f"<p>{element('strong', title)}</p>" if title else ""
     return f'<div class="{_NO_MATHS}">{heading}{"".join(parts)}</div>'

@@ -6,25 +6,15 @@ from collections import deque
 
 from .._display.html import element
 
-_TOKEN = re.compile(
-    r"\\(?:text|mathrm|operatorname|begin|end)\{[^{}]*\}(?:\{ll\})?|\\[A-Za-z]+|\\.|\d+(?:\.\d+)?|\S", re.DOTALL
-)
-_OPERATORS = {
-    "-": "\N{MINUS SIGN}",
-    r"\times": "\N{MULTIPLICATION SIGN}",
-    r"\cdot": "\N{DOT OPERATOR}",
-    r"\le": "≤",
-    r"\ne": "≠",
-    r"\in": "∈",
-    r"\land": "∧",
-    r"\lor": "\N{LOGICAL OR}",
-    r"\lnot": "¬",
-    r"\oplus": "⊕",
-    r"\lfloor": "⌊",
-    r"\rfloor": "⌋",
-    r"\ldots": "…",
-}
+_WITH_ARGUMENT = r"\\(?:text|mathrm|operatorname|begin|end)\{[^{}]*\}(?:\{ll\})?"
+_TOKEN = re.compile(rf"{_WITH_ARGUMENT}|\\[A-Za-z]+|\\.|\d+(?:\.\d+)?|\S", re.DOTALL)
+_ARITHMETIC = {"-": "\N{MINUS SIGN}", r"\times": "\N{MULTIPLICATION SIGN}", r"\cdot": "\N{DOT OPERATOR}"}
+_RELATIONS = {r"\le": "≤", r"\ne": "≠", r"\in": "∈"}
+_LOGIC = {r"\land": "∧", r"\lor": "\N{LOGICAL OR}", r"\lnot": "¬", r"\oplus": "⊕"}
+_OPERATORS = _ARITHMETIC | _RELATIONS | _LOGIC | {r"\lfloor": "⌊", r"\rfloor": "⌋", r"\ldots": "…"}
 _TEXTS = {r"\backslash": "\\", r"\wedge": "^", r"\sim": "~", r"\infty": "∞"}
+_HAT, _BOLD = '<mover accent="true">{}<mo>^</mo></mover>', '<mrow style="font-weight:bold">{}</mrow>'
+_WRAPPERS = {r"\sqrt": "<msqrt>{}</msqrt>", r"\widehat": _HAT, r"\mathbf": _BOLD}
 _FUNCTIONS = {"min", "max", "exp", "log", "sin", "cos", "tanh"}
 _SPACES = {r"\,": 0.17, r"\quad": 1.0}
 _ENDS = ("}", "&", "\\\\", r"\right", r"\end{aligned}", r"\end{array}")
@@ -64,12 +54,8 @@ def _item(tokens: deque[str]) -> str:
         return f"<mrow>{_operator(opening, is_tall)}{inside}{_operator(closing, is_tall)}</mrow>"
     if token == r"\frac":
         return f"<mfrac>{_item(tokens)}{_item(tokens)}</mfrac>"
-    if token == r"\sqrt":
-        return f"<msqrt>{_item(tokens)}</msqrt>"
-    if token == r"\widehat":
-        return f'<mover accent="true">{_item(tokens)}<mo>^</mo></mover>'
-    if token == r"\mathbf":
-        return f'<mrow style="font-weight:bold">{_item(tokens)}</mrow>'
+    if token in _WRAPPERS:
+        return _WRAPPERS[token].format(_item(tokens))
     if command in (r"\text", r"\mathrm", r"\operatorname"):
         # MathML drops the spaces at the ends of a text.
         return element("mtext", argument.replace(" ", "\N{NO-BREAK SPACE}"))
@@ -91,15 +77,14 @@ def _symbol(token: str) -> str:
 
 
 def _operator(token: str, is_stretchy: bool) -> str:
-    tagged = element("mo", _OPERATORS.get(token, token.removeprefix("\\")))
-    return tagged if is_stretchy else tagged.replace("<mo>", '<mo stretchy="false">')
+    return element("mo", _OPERATORS.get(token, token.removeprefix("\\")), "" if is_stretchy else ' stretchy="false"')
 
 
 def _table(tokens: deque[str], is_aligned: bool) -> str:
-    rows, end = [[_row(tokens)]], tokens.popleft()
+    body, end = "", ""
     while not end.startswith(r"\end"):
-        rows += [[]] * (end != "&")
-        rows[-1].append(_row(tokens))
+        body += f"<mtd>{_row(tokens)}</mtd>"
         end = tokens.popleft()
-    body = "".join("<mtr>" + "".join(f"<mtd>{cell}</mtd>" for cell in row) + "</mtr>" for row in rows)
-    return f'<mtable class="{"aligned" if is_aligned else "cases"}">{body}</mtable>'
+        if end == "\\\\":
+            body += "</mtr><mtr>"
+    return f'<mtable class="{"aligned" if is_aligned else "cases"}"><mtr>{body}</mtr></mtable>'

@@ -1,4 +1,4 @@
-"""Whether a model can be trusted, on what evidence, and why not."""
+"""Whether a model can be trusted, and why not. Only errors on data that it was not fitted to count as evidence."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .._base.arrays import Array
+from .._base.errors import FreerunError, muted
 from .._estimation.score import Score
+from .._models.base import is_same_fit, is_same_form
 from .._validation import Validation
-from .._validation.findings import is_feedback
-from .evidence import ranked_score, shares_samples
+from .._validation.validating import is_feedback
 
 # NMSEs, in percent: a fit below 50 % is poor, and one below 80 % is rough.
 _POOR, _ROUGH = 25.0, 4.0
@@ -21,6 +23,8 @@ _OVERFIT = 2.0
 _QUIET = 0.05
 # With fewer, an RMSE has a standard error above a tenth of itself.
 _FEW_SAMPLES = 50
+# A shorter match between two records could be chance.
+_LEAST_OVERLAP = 50
 
 
 class Verdict(NamedTuple):
@@ -35,8 +39,8 @@ class Verdict(NamedTuple):
 
 
 def verdict_on(train: Validation, test: Validation | None, ranking: Any) -> Verdict:
-    is_reused = test is not None and shares_samples(train, test)
-    held_out = test.free_run if test and not is_reused else ranked_score(train, ranking)
+    is_reused = test is not None and _shares_samples(train, test)
+    held_out = test.free_run if test and not is_reused else _ranked_score(train, ranking)
     score = held_out or train.free_run
     if test and not is_reused:
         source = f"In free run on {score.samples:,} held-out samples"
@@ -69,11 +73,8 @@ def _faults(train: Validation, test: Validation | None, held_out: Score | None) 
     is_bad = train.diverged or bool(test and test.diverged) or math.isinf(score.rmse)
     quiet = _quiet_outputs(train, held_out) if held_out else {}
     judged = {name: own.nmse for name, own in score.per_output.items() if own.nmse < math.inf} | quiet
-    faults += [
-        f"{name!r} hardly moves in the held-out data, so they are a weak test. Its error is weighed against its "
-        "variance in training."
-        for name in quiet
-    ]
+    weak = "hardly moves in the held-out data, so they are a weak test"
+    faults += [f"{name!r} {weak}. Its error is weighed against its variance in training." for name in quiet]
     is_bad |= any(nmse > _POOR for nmse in judged.values())
     is_explained = bool(faults)
     for name, nmse in judged.items():
@@ -81,9 +82,8 @@ def _faults(train: Validation, test: Validation | None, held_out: Score | None) 
             meaning = ", so it is only a rough guide" if nmse <= _POOR else ""
             faults.append(f"The free run misses {nmse:.3g} % of the variance of {name!r}{meaning}.")
     if is_bad and train.one_step and (report := train.model.report) and report.criterion == "one_step":
-        faults.append(
-            f"It was fitted to predict, not to simulate. One step ahead in training, {_errors(train.one_step)}."
-        )
+        errors = _errors(train.one_step)
+        faults.append(f"It was fitted to predict, not to simulate. One step ahead in training, {errors}.")
     return is_bad, faults
 
 
@@ -122,10 +122,8 @@ def _reservations(train: Validation, test: Validation | None, held_out: Score | 
     if held_out and held_out.samples < _FEW_SAMPLES:
         found.append(f"Only {held_out.samples} samples were held out, which is thin evidence.")
     found += latest.out_of_range.values()
-    if names := _unexplained(latest):
-        found.append(
-            f"The residuals still depend on {_listed(names)}, so a better model may exist. See the correlation tests."
-        )
+    if listed := _listed(_unexplained(latest)):
+        found.append(f"The residuals still depend on {listed}, so a better model may exist. See the correlation tests.")
     if report:
         if names := [name for name in train.model.inputs if len({*report.ranges.get(name, ())}) == 1]:
             found.append(f"{_listed(names)} never changed in training, so the model cannot say what a change would do.")
@@ -138,13 +136,53 @@ def _reservations(train: Validation, test: Validation | None, held_out: Score | 
 
 def _unexplained(validation: Validation) -> list[str]:
     """The inputs with an effect that the model misses. The other tests may only be about the noise."""
-    names = (
-        test.input
-        for test in validation.failed_tests
-        if test.name in ("u, e", "u^2, e") and not is_feedback(test) and validation.free_run[test.output].nmse > _SLIGHT
-    )
+    missed = [test for test in validation.failed_tests if test.name in ("u, e", "u^2, e") and not is_feedback(test)]
+    names = (test.input for test in missed if validation.free_run[test.output].nmse > _SLIGHT)
     return [name for name in dict.fromkeys(names) if name is not None]
 
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names))
+
+
+def _ranked_score(train: Validation, ranking: Any) -> Score | None:
+    """The model's own score in a ranking, or else that of the same form of model, which it is a further fit of."""
+    entries = [entry for entry in ranking.entries if entry.score] if ranking else []
+    same = [entry for entry in entries if is_same_fit(entry.model, train.model)]
+    alike = [entry for entry in entries if train.model.report and is_same_form(entry.model, train.model)]
+    if same:
+        return None if _is_of_training(same[0].score, train) else same[0].score
+    return alike[0].score if len(alike) == 1 else None
+
+
+def _is_of_training(score: Score, train: Validation) -> bool:
+    """Whether `compare` was given the training records. Its warm-up shows in how many samples it counted."""
+    records = [run.record for run in train.runs]
+    left_out = train.free_run.samples - score.samples
+    if left_out % len(records):
+        return False
+    try:
+        with muted():
+            own = train.model.score(records, warmup=train.runs[0].warmup + left_out // len(records))
+    except FreerunError:
+        return False
+    return math.isclose(own.rmse, score.rmse, rel_tol=1e-12)
+
+
+def _shares_samples(train: Validation, test: Validation) -> bool:
+    """Whether a test record's outputs are, in part, those of a training record."""
+    pairs = ((ours.measured, theirs.measured) for ours in train.runs for theirs in test.runs)
+    return any(_begins_within(a, b) or _begins_within(b, a) for a, b in pairs)
+
+
+def _begins_within(part: Array, whole: Array) -> bool:
+    """Whether `part` begins inside `whole`, and follows it for as long as both last."""
+    part, whole = np.nan_to_num(part), np.nan_to_num(whole)
+    # The first change is a rarer landmark than the first value, which may be a long rest.
+    mark = int(np.argmax((part != part[0]).any(axis=1)))
+    starts = np.flatnonzero((whole[mark:] == part[mark]).all(axis=1))
+    for start in starts[starts <= len(whole) - mark - min(_LEAST_OVERLAP, len(part) - mark)][:10_000]:
+        length = min(len(part), len(whole) - start)
+        if all(np.array_equal(part[:n], whole[start : start + n]) for n in (min(mark + 8, length), length)):
+            return True
+    return False

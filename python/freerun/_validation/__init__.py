@@ -1,7 +1,5 @@
 """Checking a model of any family against a record."""
 
-from .correlation import CorrelationTest
-from .result import Validation
-from .validating import validate
+from .validating import Validation, validate
 
-__all__ = ["CorrelationTest", "Validation", "validate"]
+__all__ = ["Validation", "validate"]

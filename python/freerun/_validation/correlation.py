@@ -11,10 +11,13 @@ from .._base.arrays import Array
 from .._engine.bands import deviations
 
 LAGS = 20
+"""As is usual for these tests."""
 FALSE_ALARMS = 0.01
 """The chance aimed at that a right model fails any test, on any channel, at any lag."""
 FEWEST_SAMPLES = 40
-_LONGEST_MEMORY = 2000
+"""Twice the lags, so that every lag has some products."""
+_LONGEST_LAG = 2000
+"""In Bartlett's sum. Later terms add more noise than they remove bias."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,18 +62,16 @@ def correlation_tests(
     residuals: Sequence[Array], inputs: Sequence[Array], output_names: Sequence[str], input_names: Sequence[str]
 ) -> list[CorrelationTest]:
     """There is an array for each record, with NaN for a sample to leave out. Undefined tests are left out."""
-    # A gap between records keeps any product from spanning a join.
-    es, us = (
-        np.concatenate([np.pad(part, ((0, LAGS + 1), (0, 0)), constant_values=np.nan) for part in parts])
-        for parts in (residuals, inputs)
-    )
+    gap = (0, LAGS + 1), (0, 0)  # Between records, so that no product spans a join.
+    es = np.concatenate([np.pad(part, gap, constant_values=np.nan) for part in residuals])
+    us = np.concatenate([np.pad(part, gap, constant_values=np.nan) for part in inputs])
     signals = {name: _standardised(u) for name, u in zip(input_names, us.T, strict=True)}
-    pairs = [
-        pair._replace(a=a, b=b)
-        for output, e in zip(output_names, es.T, strict=True)
-        for pair in _pairs(output, _standardised(e), {name: u for name, u in signals.items() if u is not None})
-        if (a := _standardised(pair.a)) is not None and (b := _standardised(pair.b)) is not None
-    ]
+    varying = {name: u for name, u in signals.items() if u is not None}
+    pairs = []
+    for output, e in zip(output_names, es.T, strict=True):
+        for pair in _pairs(output, _standardised(e), varying):
+            if (a := _standardised(pair.a)) is not None and (b := _standardised(pair.b)) is not None:
+                pairs.append(pair._replace(a=a, b=b))
     count = sum(LAGS + 1 - pair.first_lag for pair in pairs)
     return [_tested(pair, deviations(1 - FALSE_ALARMS / count)) for pair in pairs]
 
@@ -106,7 +107,7 @@ def _tested(pair: _Pair, reach: float) -> CorrelationTest:
     products = max(float(_lagged_sums(has_a, has_b, lags).max()), 1.0)
     spread = math.sqrt(products) / scale
     # Against the input alone, the residual need not be white: coloured noise is no fault in the dynamics.
-    widening = math.sqrt(_shared_memory(a, b)) if pair.first_lag < 0 else 1.0
+    widening = math.sqrt(_bartlett_factor(a, b)) if pair.first_lag < 0 else 1.0
     # Squares are skewed, which fattens one tail of their sum. This is Cornish and Fisher's first term.
     skew = abs(float((a * a) @ a * ((b * b) @ b))) / scale**2 / math.sqrt(products) * widening
     limit = math.tanh(spread * widening * (reach + skew * (reach**2 - 1) / 6))
@@ -115,15 +116,14 @@ def _tested(pair: _Pair, reach: float) -> CorrelationTest:
 
 
 def _lagged_sums(a: Array, b: Array, lags: Sequence[int] | np.ndarray) -> Array:
-    end = len(a)
-    return np.array([a[: end - lag] @ b[lag:] if lag >= 0 else a[-lag:] @ b[:lag] for lag in lags])
+    return np.array([a[: len(a) - lag] @ b[lag:] if lag >= 0 else a[-lag:] @ b[:lag] for lag in lags])
 
 
-def _shared_memory(a: Array, b: Array) -> float:
+def _bartlett_factor(a: Array, b: Array) -> float:
     """Bartlett's factor: how much more the correlation of two independent signals varies than if one were white."""
     from scipy.fft import irfft, next_fast_len, rfft
 
-    reach = min(len(a) // 4, _LONGEST_MEMORY)
+    reach = min(len(a) // 4, _LONGEST_LAG)
     length = next_fast_len(len(a) + reach, real=True)
     first, second = (irfft(np.abs(rfft(signal, length)) ** 2, length)[:reach] for signal in (a, b))
     return max(2 * float(first @ second / (first[0] * second[0])) - 1, 1.0)

@@ -95,9 +95,8 @@ def average(
         for name, own in posteriors.items()
     }
     total = float(np.logaddexp.reduce([*logs.values()]))
-    return ModelAverage(
-        posteriors, {name: math.exp(logs[name] - total) for name in sorted(logs, key=lambda n: -logs[n])}
-    )
+    likeliest_first = sorted(logs, key=lambda name: -logs[name])
+    return ModelAverage(posteriors, {name: math.exp(logs[name] - total) for name in likeliest_first})
 
 
 def _quantile(weights: Array, means: Array, spreads: Array, reach: float) -> Array:

@@ -1,20 +1,23 @@
-"""Free runs through blocks of the records, each by a fit to the rest."""
+"""Ranking by free runs through blocks of the records, each by a fit to the rest: of any models, or the black boxes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._base.arrays import Array, Mask
-from .._base.errors import FreerunError, muted, whole_number
+from .._base.errors import FreerunError, Interrupted, muted, positive_number, whole_number
 from .._data import Data, Ports, Records, measured_records, signals_of, without_outputs
 from .._data.experiment import Experiment
 from .._engine.run import free_run
 from .._estimation.holdout import held_out_blocks
 from .._estimation.outliers import find_outliers
 from .._estimation.robust import check_loss
+from .._estimation.training import Training
 from .._models.base import Model, by_name, for_refit, system_of
+from .._models.blocks import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein
+from .._models.gp import GPNARX
+from .._models.narx import NARX, Linear
 from .._search import Control
 from .._search.executors import results
 from .ranking import Contender, Entry, Ranking, ranked
@@ -24,10 +27,19 @@ if TYPE_CHECKING:
 
 # Twice a run's usual warm-up, for the black boxes' longest lags.
 _LONGEST_WARMUP = 100
+_SINGLE_CHANNEL = (Hammerstein, Wiener, HammersteinWiener, WienerHammerstein)
+BLACK_BOXES = (Linear, NARX, *_SINGLE_CHANNEL, GPNARX)
+_FOLDS = 4
+"""Each fit then sees three quarters of the samples."""
+# With an effort of one: the samples in all the folds together, and the most in one.
+_SAMPLES_IN_FOLDS, _SAMPLES_IN_FOLD = 10_000, 20_000
+_STRETCHES = 5
+"""In an excerpt: enough to meet several conditions, while each stays long beside its warm-up."""
+# The slowest families go first when the effort is cut.
+_LEAST_EFFORT = {GPNARX: 0.25, HammersteinWiener: 0.5, WienerHammerstein: 0.5}
 
 
-@dataclass(frozen=True)
-class Fold:
+class Fold(NamedTuple):
     records: Sequence[Data]
     blocks: Sequence[range]
     """The rows of each record that are held out. They leave room for its warm-up before them."""
@@ -60,9 +72,8 @@ class Recipe(NamedTuple):
     model: Any
     options: Mapping[str, Any] = {}
 
-    def fitted(self, records: Sequence[Data], seed: int, threads: int | None) -> Any:
-        settings: dict[str, Any] = {"seed": seed, "threads": threads, "progress": False}
-        return for_refit(self.model).fit(records, **settings, **self.options)
+    def fitted(self, records: list[Data], seed: int, threads: int | None) -> Any:
+        return for_refit(self.model).fit(records, seed=seed, threads=threads, progress=False, **self.options)
 
 
 class Attempt(NamedTuple):
@@ -102,18 +113,14 @@ def cross_validate(
     for name, model in named.items():
         if not isinstance(model, Model):
             raise FreerunError(f"{name!r} must be a model, not {model!r}.")
-    records, options["loss"] = screened(records, options.get("loss"))
+    records, options["loss"] = _screened(records, options.get("loss"))
     with Control.plain(seed, progress) as control:
-        return held_out_ranking(
-            {name: Recipe(model, options) for name, model in named.items()},
-            [Fold.of(records, fold, folds) for fold in range(folds)],
-            control,
-            executor,
-            threads,
-        )
+        recipes = {name: Recipe(model, options) for name, model in named.items()}
+        blocks = [Fold.of(records, fold, folds) for fold in range(folds)]
+        return _held_out_ranking(recipes, blocks, control, executor, threads)
 
 
-def screened(records: list[Data], loss: Any) -> tuple[list[Data], str]:
+def _screened(records: list[Data], loss: Any) -> tuple[list[Data], str]:
     """Without their outliers, so that all models and folds count the same samples; and the loss to fit those by."""
     check_loss(loss)
     if loss == "squares":
@@ -125,12 +132,8 @@ def screened(records: list[Data], loss: Any) -> tuple[list[Data], str]:
     return found, loss or "squares"
 
 
-def held_out_ranking(
-    models: Mapping[str, Recipe],
-    folds: Sequence[Fold],
-    control: Control,
-    executor: "Executor | None",
-    threads: int | None,
+def _held_out_ranking(
+    models: dict[str, Recipe], folds: list[Fold], control: Control, executor: "Executor | None", threads: int | None
 ) -> Ranking:
     """A model that fails on any fold comes last, with the cause. After Ctrl-C, those that were finished are ranked."""
     tasks, attempts = [(model, fold, control.seed) for model in models.values() for fold in folds], list[Attempt]()
@@ -195,3 +198,76 @@ def _columns(record: Data, ports: Ports) -> list[int]:
 
 def _outputs(record: Data, names: tuple[str, ...]) -> Array:
     return np.reshape(np.asarray(record.y), (len(record), -1))[:, _columns(record, Ports("output", names))]
+
+
+def identify(
+    data: Records,
+    *,
+    seed: int | None = None,
+    effort: float = 1.0,
+    loss: Literal["squares", "huber"] | None = None,
+    executor: "Executor | None" = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Ranking:
+    """Tries the linear baseline, NARX, the block models and GP-NARX, and ranks them on held-out blocks of `data`.
+
+    The ranking's `best` is the winner fitted again to everything. Its scores are all from the held-out blocks.
+
+    Args:
+        data: An evenly sampled record, or a list of them.
+        seed: One seed gives one result, on any threads or executor.
+        effort: The budget of work. One is up to about a minute on two cores, before the winner's last fit. More
+            holds out more blocks of a long record, and less holds out fewer and then leaves slow families out.
+        loss: For every fit. Outliers count in no fit and no score, unless it is "squares".
+        executor: A `concurrent.futures.Executor` to hand each fit to.
+        threads: For each fit. Left out, every core, or one under an executor.
+        progress: Whether to show a bar. Left out, one appears on a terminal when the work is long.
+
+    Raises:
+        Interrupted: On Ctrl-C. Its `best` ranks the families that were finished, without the last fit.
+    """
+    records, effort = measured_records(data), positive_number(effort, "effort")
+    training = Training.of(records)
+    _ = training.variances
+    cleaned, held_out_loss = _screened(records, loss)
+    sample = _excerpt(cleaned, max(int(effort * _SAMPLES_IN_FOLD), 2000))
+    count = min(max(int(effort * _SAMPLES_IN_FOLDS) // sum(map(len, sample)), 1), _FOLDS)
+    folds = [Fold.of(sample, fold, _FOLDS) for fold in sorted([3, 1, 2, 0][:count])]
+    families = _families(training, effort, held_out_loss)
+    with Control.plain(seed, progress) as control:
+        ranking = _held_out_ranking(families, folds, control, executor, threads)
+        control.delivered(ranking)
+        best = ranking[0]
+        control.progress.show(f"Fitting {best.name} to everything")
+        try:
+            last = Recipe(families[best.name].model, {**families[best.name].options, "loss": loss})
+            (model,) = results(Recipe.fitted, [(last, records, control.seed)], None, threads)
+            best = best._replace(model=model, size=system_of(model).parameter_count)
+        except FreerunError as error:
+            note = f"It is the fit without the last block, since the whole could not be fitted. {error}"
+            best = best._replace(note=note)
+        except KeyboardInterrupt:
+            raise Interrupted(ranking) from None
+    return Ranking((best, *ranking.entries[1:]), ranking.verdict)
+
+
+def _families(training: Training, effort: float, loss: str) -> dict[str, Recipe]:
+    is_single = len(training.inputs) == len(training.outputs) == 1
+    kinds = (kind for kind in BLACK_BOXES if effort >= _LEAST_EFFORT.get(kind, 0))
+    usable = [kind for kind in kinds if is_single or kind not in _SINGLE_CHANNEL]
+    found = {kind.__name__: Recipe(kind(), {"loss": loss}) for kind in usable}
+    # On a short record a free-run fit can follow a drift, which least squares one step ahead ignores.
+    for kind in (Linear, NARX):
+        found[f"{kind.__name__} by one-step error"] = Recipe(kind(), {"loss": loss, "criterion": "one_step"})
+    return found
+
+
+def _excerpt(records: list[Data], samples: int) -> list[Data]:
+    """A few stretches that are spread through the records, if those are longer than that."""
+    if (total := sum(map(len, records))) <= 1.2 * samples:
+        return records
+    length = samples // _STRETCHES
+    stretches = [record[first : first + length] for record in records for first in range(0, len(record), length)]
+    count = max(len(stretches) * samples // total, _STRETCHES)
+    return [stretches[(2 * place + 1) * len(stretches) // (2 * count)] for place in range(count)]

@@ -69,9 +69,8 @@ class Ranking:
         """A table, with its header first."""
         rows: list[tuple[str, ...]] = [("Model", "RMSE", "NMSE, %", "Size", "Note")]
         for name, _, score, size, note in self:
-            rows.append(
-                (name, *((f"{score.rmse:.4g}", f"{score.nmse:.4g}", f"{size:,}") if score else ("", "", "")), note)
-            )
+            cells = (f"{score.rmse:.4g}", f"{score.nmse:.4g}", f"{size:,}") if score else ("", "", "")
+            rows.append((name, *cells, note))
         return rows
 
     def __str__(self) -> str:
@@ -102,9 +101,8 @@ def compare(models: Mapping[str, Any] | Sequence[Any], data: Records, *, warmup:
             raise FreerunError("There is no measured output to compare on. Give the Data a y.")
         columns = {name: system.outputs.columns(outputs) for name, system in systems.items()}
         if len({frozenset(own) for own in columns.values()}) > 1:
-            raise FreerunError(
-                f"The models give different outputs: { {n: list(m.outputs) for n, m in named.items()} }."
-            )
+            given = {name: list(model.outputs) for name, model in named.items()}
+            raise FreerunError(f"The models give different outputs: {given}.")
         # A model that was fitted to this record would otherwise have a start that the others lack.
         experiments = {name: as_new(system.experiment(record)) for name, system in systems.items()}
         own = {name: free_run(system, experiments[name], warmup) for name, system in systems.items()}
@@ -118,15 +116,10 @@ def compare(models: Mapping[str, Any] | Sequence[Any], data: Records, *, warmup:
 
 
 def ranked(contenders: Sequence[Contender], measured: Array) -> Ranking:
-    outputs = contenders[0].model.outputs
-    entries = [
-        Entry(name, model, score_of(run, measured, outputs), system_of(model).parameter_count)
-        for name, model, run in contenders
-    ]
-    entries = [
-        entry if np.isfinite(own.run).all() else entry._replace(note="Its free run diverged.")
-        for entry, own in zip(entries, contenders, strict=True)
-    ]
+    outputs, entries = contenders[0].model.outputs, []
+    for name, model, run in contenders:
+        note = "" if np.isfinite(run).all() else "Its free run diverged."
+        entries.append(Entry(name, model, score_of(run, measured, outputs), system_of(model).parameter_count, note))
     errors = {name: _by_stretch(run, measured) for name, _, run in contenders}
     entries.sort(key=lambda entry: (_nmse(entry), entry.size))
     least = entries[0]
@@ -156,14 +149,10 @@ def _nmse(entry: Entry) -> float:
 
 def _by_stretch(run: Array, measured: Array) -> Array:
     """Each one's part of the NMSE. They are long enough to be about independent."""
-    rows = np.isfinite(measured).any(axis=1)
+    seen = np.isfinite(measured)
     with np.errstate(all="ignore"):
-        scales = np.sum(
-            (measured - np.nansum(measured, axis=0) / np.isfinite(measured).sum(axis=0)) ** 2,
-            axis=0,
-            where=np.isfinite(measured),
-        )
-        squares = np.mean(np.where(np.isfinite(measured), (run - measured) ** 2 / scales, 0), axis=1)[rows]
+        scales = np.sum((measured - np.nansum(measured, axis=0) / seen.sum(axis=0)) ** 2, axis=0, where=seen)
+        squares = np.mean(np.where(seen, (run - measured) ** 2 / scales, 0), axis=1)[seen.any(axis=1)]
         return 100 * np.array([part.sum() for part in np.array_split(squares, _STRETCHES)])
 
 

@@ -4,11 +4,8 @@ They are made without pyplot, so no window opens and nothing global changes. A n
 last value; elsewhere, call its `savefig`.
 """
 
-from ._checks import correlations, horizon, ranking
-from ._equations import equations
-from ._estimates import convergence, posterior, profile, trade_off
-from ._records import data, hysteresis, simulation
-from ._responses import frequency_response, static_curve, step_response
+from ._responses import data, frequency_response, hysteresis, simulation, static_curve, step_response
+from ._results import convergence, correlations, equations, horizon, posterior, profile, ranking, trade_off
 
 __all__ = [
     "convergence",

@@ -1,31 +1,201 @@
-"""Plots of what a model does on its own: steps, frequency responses and static curves."""
+"""Plots of responses: measured ones, free runs beside them, and those of a model to steps, sines and constants."""
 
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._base.arrays import Array
-from .._base.errors import FreerunError
-from .._data import Data
+from .._base.errors import FreerunError, unknown_name
+from .._data import Data, Records, as_records, clock_of, signals_of
 from .._data.signals import as_floats
 from .._data.spectrum import checked_cycles
-from .._display.figures import FAULT, MODEL, legend, literal, panels, trace
+from .._display.figures import FAULT, MEASURED, MODEL, OTHER, QUIET, literal, panels, peaks, trace, with_legend
+from .._engine.bands import deviations
 from .._engine.linearisation import linearised
 from .._engine.run import settled
 from .._engine.state_space import gains_at
 from .._models.base import Model, system_of
-from ._arguments import chosen
+from .._validation.validating import Run, runs_of
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_WIDTH = 9
+_LONGEST_LOOP, _GRID = 20_000, 500
+"""A longer line would be a blot and slow to draw, so it becomes dots on a grid about as fine as the pixels."""
 Level = float | Mapping[str, float] | None
+Span = tuple[float, float] | None
 
 # As shares of the training range: steps from its middle to each end and a small one, and a small signal.
 _SHARES, _SMALL = (0.5, 0.1, -0.5), 1e-3
 _LEVELS = 25
+"""Enough for a smooth static curve. Each costs a run to rest."""
+
+
+def data(data: Records) -> "Figure":
+    """Each output and input against time. Several records follow one another."""
+    records = as_records(data)
+    channels = [_channels(record) for record in records]
+    names = list(dict.fromkeys(name for own in channels for name in own))
+    if not names:
+        raise FreerunError("The record has only times, so there is nothing to plot.")
+    figure, rows = panels(len(names), (_WIDTH, 1.7), columns=1, share_x=True)
+    for times, own in zip(_timeline(rows, [name for _, name in names], records), channels, strict=True):
+        for axes, (is_input, name) in zip(rows, names, strict=True):
+            if (is_input, name) in own:
+                trace(axes, times, own[is_input, name], color=OTHER if is_input else MEASURED)
+    figure.align_ylabels()
+    return figure
+
+
+def simulation(model: Model, data: Records, *, warmup: int | None = None, level: float | None = 0.95) -> "Figure":
+    """Each measured output beside the model's free run, above the difference between them.
+
+    Args:
+        model, data, warmup: As for `simulate`.
+        level: The share of measurements that the band should hold, where the model has one. None leaves it out,
+            which saves up to 64 further runs.
+    """
+    return of_runs(model, runs_of(model, data, warmup), warmup, level)
+
+
+def of_runs(model: Model, runs: Sequence[Run], warmup: int | None, level: float | None) -> "Figure":
+    if level is not None:
+        deviations(level)
+    labels = [label for name in model.outputs for label in (name, "residual")]
+    figure, rows = panels(len(labels), (_WIDTH, 2.6), columns=1, heights=[1, 0.45] * len(model.outputs), share_x=True)
+    for times, run in zip(_timeline(rows, labels, [run.record for run in runs]), runs, strict=True):
+        band = _band(model, run, warmup, level)
+        for column, (above, below) in enumerate(zip(rows[::2], rows[1::2], strict=True)):
+            measured, simulated = run.measured[:, column], run.simulated[:, column]
+            trace(above, times, measured, color=MEASURED, label="measured")
+            trace(above, times, simulated, color=MODEL, label="free run", alpha=0.85)
+            trace(below, times, measured - simulated, color=MEASURED, lw=0.7)
+            if band and level:
+                lower, upper = (edge[:, column] for edge in band)
+                _shade(above, times, lower, upper, label=f"{100 * level:g} % band")
+                _shade(below, times, lower - simulated, upper - simulated)
+            for axes in (above, below):
+                if run.warmup:
+                    axes.axvspan(times[0], times[min(run.warmup, len(times) - 1)], color="0.88", lw=0, label="warm-up")
+                if run.diverged_at is not None:
+                    axes.axvline(times[run.diverged_at], color=FAULT, ls="--", label="diverged")
+    for measured, above, below in zip(np.vstack([run.measured for run in runs]).T, rows[::2], rows[1::2], strict=True):
+        _keep_in_view(above, measured)
+        _keep_in_view(below, measured, around_zero=True)
+    figure.align_ylabels()
+    return with_legend(figure)
+
+
+def hysteresis(
+    data: Records,
+    model: Model | None = None,
+    *,
+    input: str | None = None,
+    output: str | None = None,
+    warmup: int | None = None,
+) -> "Figure":
+    """Each output against each input, which shows the loops. With a model, its free run is drawn over them."""
+    records = as_records(data)
+    named = model if isinstance(model, Model) else records[0]
+    pairs = [(u, y) for y in _chosen("output", output, named.outputs) for u in _chosen("input", input, named.inputs)]
+    runs = [] if model is None else runs_of(model, records, warmup)
+    figure, grid = panels(len(pairs), (6, 4.2) if len(pairs) == 1 else (4.2, 3.4))
+    for axes, (u, y) in zip(grid, pairs, strict=True):
+        if model is None:
+            for own in map(_channels, records):
+                if (True, u) not in own or (False, y) not in own:
+                    raise FreerunError(f"Every record needs the input {u!r} and the output {y!r}.")
+                _loop(axes, own[True, u], own[False, y], color=MEASURED)
+        for run in runs:
+            x, column = run.inputs[run.warmup :, named.inputs.index(u)], named.outputs.index(y)
+            _loop(axes, x, run.measured[run.warmup :, column], color=MEASURED, label="measured")
+            label = "free run" if run.diverged_at is None else f"free run, diverged at sample {run.diverged_at}"
+            _loop(axes, x, run.simulated[run.warmup :, column], color=MODEL, label=label)
+            _keep_in_view(axes, np.concatenate([r.measured[:, column] for r in runs]))
+        axes.set(xlabel=literal(u), ylabel=literal(y))
+    return with_legend(figure)
+
+
+def _chosen(kind: str, name: str | None, names: Sequence[str]) -> list[str]:
+    """The one that was named, or else all."""
+    if not names:
+        raise FreerunError(f"This plot needs an {kind}, and there is none.")
+    if name is not None and name not in names:
+        raise unknown_name(kind, name, names)
+    return list(names) if name is None else [name]
+
+
+def mark_failures(axes: "Axes", x: Array, height: float, label: str) -> None:
+    """A cross at each `x` that has no value to draw. `height` is a share of the panel's."""
+    if len(x):
+        axes.plot(x, np.full(len(x), height), "x", color=FAULT, transform=axes.get_xaxis_transform(), label=label)
+
+
+def _channels(record: Data) -> dict[tuple[bool, str], Array]:
+    """By whether each is an input, and its name."""
+    (inputs, outputs), found = signals_of(record), {}
+    for is_input, signals in ((False, outputs), (True, inputs)):
+        if signals:
+            found.update({(is_input, name): signals.values[:, column] for column, name in enumerate(signals.names)})
+    return found
+
+
+def _timeline(rows: Sequence["Axes"], labels: Sequence[str], records: Sequence[Data]) -> list[Array]:
+    """Each record's times, moved to follow the one before. It labels the axes and marks the joins."""
+    for axes, label in zip(rows, labels, strict=True):
+        axes.set_ylabel("\n".join(map(literal, textwrap.wrap(label, 20))))  # A long one would overrun a low panel.
+    found = [records[0].t]
+    for record in records[1:]:
+        found.append(record.t - record.t[0] + found[-1][-1] + (record.dt or 0))
+        for axes in rows:
+            axes.axvline(found[-1][0], color=QUIET, ls=":")
+    unit = "time" if clock_of(records[0]).is_stated else "sample"
+    rows[-1].set_xlabel(f"{unit}, records end to end" if len(records) > 1 else unit)
+    return found
+
+
+def _band(model: Model, run: Run, warmup: int | None, level: float | None) -> tuple[Array, Array] | None:
+    if level is None or run.diverged_at is not None:
+        return None
+    try:
+        lower, _, upper = model.bands(run.record, level=level, warmup=warmup)
+    except FreerunError:  # It was not fitted, or not by its free run.
+        return None
+    return np.reshape(lower, run.simulated.shape), np.reshape(upper, run.simulated.shape)
+
+
+def _shade(axes: "Axes", times: Array, lower: Array, upper: Array, **style: Any) -> None:
+    # Each row that is kept stands for those up to the next, so that the band never looks narrower than it is.
+    rows = peaks(upper)
+    lower, upper = np.fmin.reduceat(lower, rows), np.fmax.reduceat(upper, rows)
+    axes.fill_between(times[rows], lower, upper, color=MODEL, alpha=0.2, lw=0, **style)
+
+
+def _keep_in_view(axes: "Axes", measured: Array, around_zero: bool = False) -> None:
+    """A run that grows without bound would otherwise flatten the measurements to a line."""
+    seen, limits = measured[~np.isnan(measured)], axes.get_ylim()
+    if len(seen) and (span := float(np.ptp(seen))) and limits[1] - limits[0] > 6 * span:
+        low, high = (-span, span) if around_zero else (seen.min(), seen.max())
+        if max(limits[0], low - span) < min(limits[1], high + span):
+            axes.set_ylim(max(limits[0], low - span), min(limits[1], high + span))
+
+
+def _loop(axes: "Axes", x: Array, y: Array, **style: Any) -> None:
+    seen = np.abs(y) < 1e300
+    if len(x) <= _LONGEST_LOOP and seen.mean() > 0.9:
+        axes.plot(x, np.where(seen, y, np.nan), lw=0.7, alpha=0.8, rasterized=len(x) > 2000, **style)
+    elif seen.any():
+        # One dot for each cell of a fine grid keeps the outline and every stray sample.
+        x, y = x[seen], y[seen]
+        column, row = (((own - own.min()) / (np.ptp(own) or 1) * (_GRID - 1)).astype(int) for own in (x, y))
+        kept = np.unique(column * _GRID + row, return_index=True)[1]
+        axes.plot(x[kept], y[kept], ".", markersize=1 if len(kept) > 2000 else 4, alpha=0.6, rasterized=True, **style)
 
 
 def step_response(
@@ -42,17 +212,18 @@ def step_response(
     Left out, `level` is the middle of the training range, and the steps go to each end of it and a fifth of the way
     up. A linear model's curves then have one shape.
     """
-    levels, names = system_of(model).operating_point(level), chosen("input", input, model.inputs)
+    levels, names = system_of(model).operating_point(level), _chosen("input", input, model.inputs)
     figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3.2), columns=len(names))
     for place, name in enumerate(names):
-        width = np.ptp(_range(model, name) or 0)
+        width = np.ptp(system_of(model).ranges.get(name, 0))
         sizes = [size] if size is not None else [share * width for share in _SHARES] if width else [1.0]
         steps = [model.step_response(samples, size=own, level=levels, input=name, dt=dt) for own in sizes]
         length = max(map(len, steps))
         for number, (own, step) in enumerate(zip(sizes, steps, strict=True)):
             if len(step) < length:
                 step = model.step_response(length, size=own, level=levels, input=name, dt=dt)
-            for axes, output, values in zip(grid[place :: len(names)], model.outputs, _outputs(step).T, strict=True):
+            columns = np.atleast_2d(np.asarray(step.y).T)
+            for axes, output, values in zip(grid[place :: len(names)], model.outputs, columns, strict=True):
                 label = f"to {levels[name] + own:.4g}{', diverged' if np.isnan(values).any() else ''}"
                 trace(axes, step.t, values, color=f"C{number}", lw=1.5, label=label)
                 axes.set(xlabel="time" if step.dt else "sample", ylabel=literal(output))
@@ -73,10 +244,9 @@ def frequency_response(
             for a block model, the plot is of its whole chain.
         dt: The sample time, if the model remembers none or is a differential equation.
     """
-    chosen("input", None, system_of(model).inputs.names)
+    _chosen("input", None, system_of(model).inputs.names)
     interval = dt or system_of(model).dt
-    if frequencies is None:
-        frequencies = np.geomspace(5e-4, 0.499, 500) / (interval or 1.0)
+    frequencies = np.geomspace(5e-4, 0.499, 500) / (interval or 1.0) if frequencies is None else frequencies
     frequencies = np.sort(as_floats(frequencies, "frequencies").ravel())
     if not len(frequencies) or not frequencies[0] > 0:
         raise FreerunError("The frequency axis is logarithmic, so frequencies must be above zero.")
@@ -87,17 +257,11 @@ def frequency_response(
     gain.set(ylabel="gain, dB", xmargin=0)
     phase.set(ylabel="phase, degrees", xlabel=f"cycles per {'unit of time' if interval else 'sample'}", xmargin=0)
     figure.align_ylabels()
-    legend(figure)
-    return figure
+    return with_legend(figure)
 
 
 def static_curve(
-    model: Model,
-    *,
-    input: str | None = None,
-    span: tuple[float, float] | None = None,
-    level: Level = None,
-    dt: float | None = None,
+    model: Model, *, input: str | None = None, span: Span = None, level: Level = None, dt: float | None = None
 ) -> "Figure":
     """A block model's curves. For other models, or with a `span`, where each output settles under a constant input.
 
@@ -108,7 +272,7 @@ def static_curve(
         level: The other inputs. Left out, the middle of the training range.
         dt: The sample time, if the model remembers none or is a differential equation.
     """
-    levels, names = system_of(model).operating_point(level), chosen("input", input, model.inputs)
+    levels, names = system_of(model).operating_point(level), _chosen("input", input, model.inputs)
     if span is None and (curves := system_of(model).curves):
         figure, grid = panels(len(curves), (7 / len(curves) ** 0.6, 3.4))
         for axes, (label, curve) in zip(grid, curves.items(), strict=True):
@@ -117,30 +281,21 @@ def static_curve(
             axes.set(xlabel=f"into {label}", ylabel=f"out of {label}")
         return figure
     figure, grid = panels(len(names) * len(model.outputs), (7 if len(names) == 1 else 4.5, 3.2), columns=len(names))
+    system = replace(system_of(model), interval=dt)
     for place, name in enumerate(names):
-        ends = as_floats(_range(model, name) or () if span is None else span, "span")
+        ends = as_floats(system_of(model).ranges.get(name, ()) if span is None else span, "span")
         if ends.shape != (2,) or not np.isfinite(ends).all():
             raise FreerunError(f"Give span=(low, high) for {name!r}. Only a fitted model knows its training range.")
         values = np.linspace(ends[0], ends[1], _LEVELS)
-        rests = _rests(model, [levels | {name: value} for value in values], dt)
+        found = (settled(system, [*(levels | {name: value}).values()]) for value in values)
+        rests = np.array([rest[1] if rest else np.full(len(model.outputs), np.nan) for rest in found])
         if np.isnan(rests).all():
             raise FreerunError(f"The model settles at no constant {name!r}, so it has no curve.")
         for axes, output, own in zip(grid[place :: len(names)], model.outputs, rests.T, strict=True):
             axes.plot(values, own, ".-", color=MODEL)
-            if len(moving := values[np.isnan(own)]):
-                edge = axes.get_xaxis_transform()
-                axes.plot(moving, np.full(len(moving), 0.03), "x", color=FAULT, transform=edge, label="does not settle")
+            mark_failures(axes, values[np.isnan(own)], 0.03, "does not settle")
             axes.set(xlabel=literal(f"constant {name}"), ylabel=literal(f"settled {output}"))
-    legend(figure)
-    return figure
-
-
-def _range(model: Model, name: str) -> tuple[float, ...] | None:
-    return system_of(model).ranges.get(name)
-
-
-def _outputs(step: Data) -> Array:
-    return np.reshape(np.asarray(step.y), (len(step), -1))
+    return with_legend(figure)
 
 
 def _gains(model: Model, frequencies: Array, level: Level, dt: float | None) -> Iterator[tuple[str, Any]]:
@@ -163,21 +318,12 @@ def _small_signal(model: Model, name: str, cycles: Array, levels: dict[str, floa
 
     Unlike a linearisation, this exists at a corner, which is where friction and hysteresis come to rest.
     """
-    size = _SMALL * (float(np.ptp(_range(model, name) or 0)) or 1.0)
-    length = 4 * len(model.step_response(size=size, level=levels, input=name, dt=dt))
-    up, down = (_outputs(model.step_response(length, size=s, level=levels, input=name, dt=dt)) for s in (size, -size))
-    pulse = np.diff((up - down) / (2 * size), axis=0, prepend=0)
+    size = _SMALL * (float(np.ptp(system_of(model).ranges.get(name, 0))) or 1.0)
+    step = partial(model.step_response, level=levels, input=name, dt=dt)
+    length = 4 * len(step(size=size))
+    up, down = (np.asarray(step(length, size=own).y) for own in (size, -size))
+    pulse = np.diff((up - down).reshape(len(up), -1) / (2 * size), axis=0, prepend=0)
     if not np.abs(pulse[-length // 8 :]).max() <= 1e-3 * np.abs(pulse).max():
-        raise FreerunError(
-            f"The model does not settle with its inputs at {levels}, so it has no frequency response there."
-        )
+        cause = f"The model does not settle with its inputs at {levels}"
+        raise FreerunError(f"{cause}, so it has no frequency response there.")
     return np.array([np.exp(-2j * np.pi * own * np.arange(length)) @ pulse for own in cycles])
-
-
-def _rests(model: Model, levels: list[dict[str, float]], dt: float | None) -> Array:
-    """A row of outputs for each set of constant inputs, with NaN for one at which it does not settle."""
-    system, rows = replace(system_of(model), interval=dt), []
-    for own in levels:
-        found = settled(system, [*own.values()])
-        rows.append(found[1] if found else np.full(len(model.outputs), np.nan))
-    return np.array(rows)
