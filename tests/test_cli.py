@@ -233,3 +233,17 @@ def test_a_mistake_gets_one_line(freerun, line, message):
     printed = freerun(line, 1)
     assert (printed.out, printed.err.count("\n")) == ("", 1)
     assert message in printed.err
+
+
+@pytest.mark.parametrize(("option", "is_kept"), [("", False), ("--loss huber", False), ("--loss squares", True)])
+def test_the_held_out_fits_take_the_main_fits_loss(capsys, option, is_kept):
+    write("run.csv", "t,pump,level", TIMES, PUMP, np.where(np.arange(300) == 150, -999, LEVEL))
+    main(shlex.split(f"{FIT} --model tanks.py --out model.json --json {option}"))
+    assert (json.loads(capsys.readouterr().out)["held_out"]["rmse"] > 0.02) == is_kept
+
+
+def test_before_starts_a_run_at_rest(capsys):
+    fr.NARX(terms={"y[k-1]": 0.5, "pump[k-1]": 1.0}).save("model.json")
+    write("step.csv", "pump", np.ones(3))
+    assert main(shlex.split("simulate model.json step.csv --before 0 --json")) == 0
+    assert [*json.loads(capsys.readouterr().out)["run"]["outputs"].values()] == [[0, 1, 1.5]]

@@ -237,3 +237,8 @@ def test_a_warning_points_at_the_users_line():
     with pytest.warns(fr.FreerunWarning) as caught:
         fitted("Linear").simulate(fr.Data(9 * record(1).u, dt=1))
     assert caught[0].filename == __file__
+
+
+def test_the_verdict_leaves_out_what_the_fit_did():
+    data = fr.Data(record(0).u, np.where(np.arange(400) % 90 == 60, -999, record(0).y), dt=1, hold="zoh")
+    assert "can be trusted" in fr.report(fr.Linear(1).fit(data), data, record(1))

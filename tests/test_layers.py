@@ -73,8 +73,9 @@ def test_a_tool_never_asks_which_family_a_model_has(tool):
     models = [kind for kind in public if isinstance(kind, type) and issubclass(kind, fr.Model)]
     names = families()
     # Asking whether a model has what only some families have is the same question.
-    special = {name for kind in models for name in dir(kind)} - set(dir(fr.Model)) - {"posterior"}
-    assert {"ODE", "WhiteBox", "Lagged", "GreyBox"} <= names and "blocks" in special
+    special = {name for kind in models for name in dir(kind)} - set(dir(fr.Model))
+    assert {"ODE", "WhiteBox", "Lagged", "GreyBox"} <= names
+    assert {"blocks", "posterior"} <= special
     found = []
     for file, node in nodes_of(tool):
         is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)

@@ -15,9 +15,9 @@ from typing import Any
 from .. import catalog
 from .._base.errors import FreerunError, unknown_name
 from .._data import Data, clock_of
-from .._data.channels import folded
+from .._data.signals import folded
+from .._io.model_file import Source
 from .._io.reading import column_names
-from .._io.source import Source
 from .._models.base import Model, is_discrete, system_of, with_source
 from .._models.narx import Linear
 from .._models.registry import load

@@ -7,10 +7,9 @@ from typing import Any
 
 from .._base.errors import FreerunError
 from .._data import Data, clock_of
-from .._data.experiment import Experiment
-from .._data.timing import discrete_interval
+from .._data.experiment import Experiment, discrete_interval
+from .._io.model_file import Source
 from .._io.reading import FORMAT_OPTIONS, column_names, read
-from .._io.source import Source
 
 # Only a unit may follow, since `t_out` is a temperature, as a capital `T` is.
 _UNIT = r"(?i: ?[(\[].*|[ _/]+([nu\N{MICRO SIGN}m]?s(ec)?|secs|seconds|min|minutes|h|hours|d|days|utc))"

@@ -12,11 +12,11 @@ import polars as pl
 
 from .._base.errors import FreerunError
 from .._data import Data, clock_of
-from .._data.channels import folded
+from .._data.signals import folded
 from .._engine.run import free_run, warn_of_divergence
 from .._estimation.score import score_of
+from .._io.model_file import Source
 from .._io.reading import column_names
-from .._io.source import Source
 from .._models.base import source_of, system_of
 from .._models.registry import load
 from .._validation.validating import excursions

@@ -12,7 +12,7 @@ from .. import _core
 from .._base.arrays import Array
 from .._base.errors import FreerunError, unknown_name, whole_number
 from .._base.param import Param, Value, as_value
-from .._io.json import strict_number
+from .._io.model_file import strict_number
 from .._tracing import Node
 from .._tracing.listing import check_size
 

@@ -11,9 +11,8 @@ from .._base.arrays import Array
 from .._base.settings import backend
 from .._data.experiment import Experiment
 from .._tracing import Node
-from .domains import implied_limits
+from .analysis import check_stiff_size, implied_limits
 from .graph import DISCRETE, MOST_SUBSTEPS, Graph
-from .stiff_size import check_stiff_size
 
 _LEAVES = frozenset(["param", "state", "input", "time", "lag", "expansion"])
 

@@ -10,8 +10,7 @@ import numpy as np
 from .._base.arrays import Array
 from .._base.errors import FreerunError, finite_number, unknown_name
 from .._data import Data, Ports
-from .._data.experiment import Experiment
-from .._data.timing import discrete_interval, timed_for_ode
+from .._data.experiment import Experiment, discrete_interval, timed_for_ode
 from .graph import Graph
 from .simulator import Setup, Simulator
 

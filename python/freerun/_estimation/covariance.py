@@ -1,8 +1,7 @@
 """The covariance of a least-squares estimate whose residuals are coloured.
 
 It is the sandwich estimator H^-1 (J' S J) H^-1, for the Jacobian J and H = J' J. The noise's covariance S comes from
- an autoregression fitted to each output's
-residuals, and from the correlation between their innovations.
+an autoregression fitted to each output's residuals, and from the correlation between their innovations.
 """
 
 from collections.abc import Sequence

@@ -65,7 +65,7 @@ class Estimate:
     notes: Sequence[str] = field(default_factory=list)
 
 
-def without_outliers(training: Training) -> tuple[Training, list[str]]:
+def masking_outliers(training: Training) -> tuple[Training, list[str]]:
     """Also gives the notes that name them."""
     masks = find_outliers(training.experiments)
     if not any(mask.any() for mask in masks):

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._base.arrays import Array, Mask, Rows
+from .._data import Data, Ports, signals_of, without_outputs
 from .._data.experiment import Experiment
 
 LONGEST_BURST = 8
@@ -44,6 +45,16 @@ def find_outliers(experiments: Sequence[Experiment]) -> list[Mask]:
                     rows = np.delete(rows, found)
         masks.append(mask)
     return masks
+
+
+def without_outliers(records: Sequence[Data]) -> list[Data]:
+    """With those samples missing."""
+    inputs, outputs = Ports("input", records[0].inputs), Ports("output", records[0].outputs)
+    masks, found = find_outliers([Experiment.of(record, inputs, outputs) for record in records]), []
+    for record, mask in zip(records, masks, strict=True):
+        order = np.argsort(outputs.columns(signals_of(record)[1]))
+        found.append(without_outputs(record, mask[:, order]) if mask.any() else record)
+    return found
 
 
 def described(experiments: Sequence[Experiment], masks: Sequence[Mask], output_names: Sequence[str]) -> list[str]:

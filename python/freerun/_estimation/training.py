@@ -11,9 +11,8 @@ import numpy as np
 from .._base.arrays import Array, Mask
 from .._base.errors import FreerunError
 from .._data import Data, Ports, Records, measured_records, signals_of
-from .._data.experiment import Experiment, moving_together
+from .._data.experiment import Experiment, discrete_interval, moving_together, timed_for_ode
 from .._data.signals import as_floats
-from .._data.timing import discrete_interval, timed_for_ode
 from .._engine.warmup import interpolated
 
 

@@ -9,6 +9,7 @@ from .._base.errors import unknown_name
 from .._data import Data
 from .._display.figures import literal, panels
 from .._display.text import aligned
+from .._models.base import system_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +45,8 @@ class Trial:
         if model not in KINDS:
             raise unknown_name("model", model, KINDS)
         fits = getattr(self, model)
-        names = [name for name in fits[0].params if name in getattr(fits[0], "free", fits[0].params)]
+        graph = system_of(fits[0]).graph
+        names = [name for name in fits[0].params if name in graph.free or name not in graph.params]
         # A model that chooses its own terms may not choose the same ones twice.
         return {name: [fit.params[name] for fit in fits if name in fit.params] for name in names}
 

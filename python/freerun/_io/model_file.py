@@ -1,9 +1,15 @@
-"""A model's description as versioned JSON, and that as a file. docs/model-files.md gives the format."""
+"""A model file's strict JSON, and reading it back into the dataclasses that it was written from."""
 
 import contextlib
+import dataclasses
 import json
+import math
 import os
+import re
+import types
+import typing
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -11,7 +17,64 @@ from typing import Any, TypeVar
 from .. import _core
 from .._base.errors import FreerunError
 from .files import PathLike, write_atomically
-from .json import check_texts
+
+T = TypeVar("T")
+_UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def strict_number(value: float) -> float | str:
+    """JSON has no infinity, so a number that is not finite is written as text."""
+    return value if math.isfinite(value) else str(value)
+
+
+def restored(kind: type[T], saved: Any) -> T:
+    """Raises TypeError or KeyError unless every value has the type that `kind` declares for it."""
+    return typing.cast(T, _restored(kind, saved))
+
+
+def _is_required(field: dataclasses.Field[Any]) -> bool:
+    return field.default is field.default_factory is dataclasses.MISSING
+
+
+def _restored(kind: Any, saved: Any) -> Any:
+    origin, members = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if saved is None else _restored(members[0], saved)
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        # A field with a default may be left out, so that a format can gain one.
+        given = (field for field in dataclasses.fields(kind) if field.name in saved or _is_required(field))
+        return kind(**{field.name: _restored(field.type, saved[field.name]) for field in given})
+    if origin is dict and isinstance(saved, dict):
+        return {key: _restored(members[1], value) for key, value in saved.items()}
+    if origin in (list, tuple) and isinstance(saved, list):
+        return origin(_restored(members[0], value) for value in saved)
+    if kind is float and type(saved) in (int, float) and math.isfinite(saved):
+        return float(saved)
+    if kind is not float and type(saved) is kind:
+        return saved
+    raise TypeError(f"{saved!r} is not of type {getattr(kind, '__name__', kind)}")
+
+
+def check_texts(tree: Any) -> None:
+    """Raises ValueError for a NUL or half a surrogate pair, which JSON can spell but which cannot be printed."""
+    pending = [tree]
+    while pending:
+        if isinstance(part := pending.pop(), str) and _UNPRINTABLE.search(part):
+            raise ValueError(f"{part!r:.80} is not printable text")
+        pending += [*part, *part.values()] if isinstance(part, dict) else part if isinstance(part, list) else ()
+
+
+@dataclass(frozen=True)
+class Source:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """Each is a column's name, or its position as digits."""
+    time: str | None
+    dt: float | None
+    """As stated, where there is no column of times."""
+    formats: dict[str, str] = field(default_factory=dict)
+    """The format options without which such a file would be misread in silence."""
+
 
 T = TypeVar("T")
 

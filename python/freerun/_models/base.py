@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, overload
@@ -24,11 +25,11 @@ from .._estimation.estimate import (
     Context,
     Estimate,
     first_summary,
+    masking_outliers,
     prior_of,
     report_of,
     training_runs,
     whole_summary,
-    without_outliers,
 )
 from .._estimation.report import Report, heading
 from .._estimation.robust import check_loss
@@ -37,7 +38,7 @@ from .._estimation.training import Training
 from .._estimation.uncertainty import Uncertainty, error_text
 from .._io import model_file
 from .._io.files import PathLike
-from .._io.source import Source
+from .._io.model_file import Source
 from .._search import Control, Options, Result
 from .._search.executors import results
 from ..optimizers import Optimizer
@@ -72,7 +73,7 @@ class Model(ABC):
     _own_options: ClassVar[frozenset[str]] = frozenset()
     """Which it takes of the options that not every family has."""
     _fits_only_runs: ClassVar[bool] = False
-    """Whether measurements are only ever targets. Huber's loss bounds an outlier's pull there, but not in a regressor."""
+    """Whether measurements are only ever targets. Huber's loss does not bound an outlier's pull as a regressor."""
     _pickled: ClassVar[tuple[str, ...]] = ("_search", "_trade_off")
     """What a pickle keeps beyond the model file."""
 
@@ -280,7 +281,7 @@ class Model(ABC):
 
         training, notes = Training.of(data, weights, self._own_ports, self._is_discrete), list[str]()
         if loss is None or (loss == "huber" and not self._fits_only_runs):
-            training, notes = without_outliers(training)
+            training, notes = masking_outliers(training)
 
         def identity() -> Iterator[bytes]:
             yield repr((self._identity(), criterion, loss, polish)).encode()
@@ -526,6 +527,13 @@ def system_of(model: object) -> System:
 def is_discrete(model: Model) -> bool:
     """Whether it is fitted to, and runs on, only evenly sampled records. It need not have been fitted yet."""
     return model._is_discrete
+
+
+def is_physical(model: object) -> bool:
+    """Whether it is a model whose states and parameters are the user's own."""
+    with suppress(FreerunError):
+        return system_of(model).is_physical
+    return False
 
 
 def for_refit(model: Model) -> Model:

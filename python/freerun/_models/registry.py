@@ -9,8 +9,7 @@ from .._engine.system import TrainingSummary
 from .._estimation.report import Report
 from .._io import model_file
 from .._io.files import PathLike
-from .._io.json import restored
-from .._io.source import Source
+from .._io.model_file import Source, restored
 from .migration import from_version_1
 
 PACKAGES = {

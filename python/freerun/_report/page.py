@@ -12,11 +12,12 @@ import numpy as np
 from .. import plots
 from .._base.errors import FreerunError, FreerunWarning
 from .._core import __version__
-from .._data import Records
+from .._data import Records, measured_records
 from .._display.html import bullets, element, escaped, folded, table
+from .._estimation.outliers import without_outliers
 from .._estimation.report import heading
 from .._io.files import PathLike, write_atomically
-from .._models.base import Model, system_of
+from .._models.base import Model, checked_model, system_of
 from .._validation import Validation, validate
 from ..plots._responses import of_runs
 from .mathml import mathml
@@ -117,6 +118,8 @@ class Assessment(NamedTuple):
 
 
 def assessed(model: Model, train: Records, test: Records | None, ranking: "Ranking | None") -> Assessment:
+    if (fit := checked_model(model).report) and fit.has_outliers:
+        train = without_outliers(measured_records(train))
     checks = ({} if test is None else {"test": validate(model, test)}) | {"training": validate(model, train)}
     return Assessment(checks, verdict_on(checks["training"], checks.get("test"), ranking), ranking)
 

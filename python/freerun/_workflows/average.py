@@ -13,7 +13,7 @@ from .._data import Data, Records
 from .._display import html
 from .._display.text import aligned
 from .._engine.bands import deviations
-from .._models.base import banded, by_name
+from .._models.base import banded, by_name, is_physical
 from .._models.whitebox.posterior import Posterior
 
 # A model less probable than this cannot move a 99.9 % band.
@@ -83,7 +83,7 @@ def average(
     """
     posteriors = {}
     for name, model in by_name(models).items():
-        if not isinstance(model, Posterior) and not (hasattr(model, "posterior") and data is not None):
+        if not isinstance(model, Posterior) and not (is_physical(model) and data is not None):
             raise FreerunError(f"{name!r} must be a posterior, or an ODE or Discrete model with data to weigh it on.")
         posteriors[name] = model if isinstance(model, Posterior) else model.posterior(data, **options)
     if len({each.fingerprint for each in posteriors.values()}) > 1:

@@ -8,10 +8,9 @@ import numpy as np
 from .._base.arrays import Array, Mask
 from .._base.errors import FreerunError, Interrupted, muted, positive_number, whole_number
 from .._data import Data, Ports, Records, measured_records, signals_of, without_outputs
-from .._data.experiment import Experiment
 from .._engine.run import free_run
 from .._estimation.holdout import held_out_blocks
-from .._estimation.outliers import find_outliers
+from .._estimation.outliers import without_outliers
 from .._estimation.robust import check_loss
 from .._estimation.training import Training
 from .._models.base import Model, by_name, for_refit, system_of
@@ -123,13 +122,7 @@ def cross_validate(
 def _screened(records: list[Data], loss: Any) -> tuple[list[Data], str]:
     """Without their outliers, so that all models and folds count the same samples; and the loss to fit those by."""
     check_loss(loss)
-    if loss == "squares":
-        return records, loss
-    ports = Ports("input", records[0].inputs), Ports("output", records[0].outputs)
-    masks, found = find_outliers([Experiment.of(record, *ports) for record in records]), []
-    for record, mask in zip(records, masks, strict=True):
-        found.append(without_outputs(record, mask[:, np.argsort(_columns(record, ports[1]))]) if mask.any() else record)
-    return found, loss or "squares"
+    return records if loss == "squares" else without_outliers(records), loss or "squares"
 
 
 def _held_out_ranking(

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from .._base.errors import FreerunError, positive_number
-from .._data.timing import DRIFT
+from .._data.experiment import DRIFT
 from .._engine.system import System
 
 

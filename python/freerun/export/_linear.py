@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._base.errors import FreerunError
-from .._engine.linearisation import linearised
-from .._engine.state_space import StateSpace
+from .._engine.linearisation import StateSpace, linearised
 from .._models.base import Model, system_of
 from ._checks import optional, sample_time
 

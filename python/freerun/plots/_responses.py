@@ -15,9 +15,8 @@ from .._data.signals import as_floats
 from .._data.spectrum import checked_cycles
 from .._display.figures import FAULT, MEASURED, MODEL, OTHER, QUIET, literal, panels, peaks, trace, with_legend
 from .._engine.bands import deviations
-from .._engine.linearisation import linearised
+from .._engine.linearisation import gains_at, linearised
 from .._engine.run import settled
-from .._engine.state_space import gains_at
 from .._models.base import Model, system_of
 from .._validation.validating import Run, runs_of
 

@@ -11,8 +11,8 @@ from .._base.errors import FreerunError, unknown_name
 from .._display.figures import FAULT, MODEL, OTHER, QUIET, literal, panels, with_legend
 from .._engine.bands import deviations
 from .._models.base import Model, checked_model, system_of
-from .._models.whitebox.posterior import Posterior
 from .._models.whitebox.diagnosis import Profile
+from .._models.whitebox.posterior import Posterior
 from .._search import Result
 from .._validation import Validation
 from ._responses import mark_failures

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Self
 
 from ..._base.errors import FreerunError, unknown_name
-from ..._data.channels import folded
+from ..._data.signals import folded
 
 if TYPE_CHECKING:
     import polars as pl

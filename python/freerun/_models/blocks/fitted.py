@@ -13,7 +13,7 @@ from ..._base.param import Param
 from ..._engine.builder import Builder
 from ..._engine.formulas import USUAL_DIGITS, Formulas, total
 from ..._engine.system import System
-from ..._io.json import restored
+from ..._io.model_file import restored
 from ..._tracing import Traced
 from ..lags import LONGEST_LAG
 from .chain import Block, Chain

@@ -11,7 +11,7 @@ from ... import _core
 from ..._base.arrays import Array, Mask
 from ..._base.errors import whole_number
 from ..._base.settings import backend
-from ..._io.json import restored
+from ..._io.model_file import restored
 from ..lags import LONGEST_LAG, Lag
 from .kernels import Kernel, parts_of
 

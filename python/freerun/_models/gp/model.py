@@ -17,7 +17,7 @@ from ..._engine.run import FreeRun
 from ..._engine.system import System, TrainingSummary
 from ..._estimation.estimate import Context, Estimate
 from ..._estimation.training import Training
-from ..._io.json import restored
+from ..._io.model_file import restored
 from ..blackbox import Lagged, Reader, Recursion
 from ..lags import Lags, LagsLike
 from .fitting import Scaling, fit_process, sampled_spread

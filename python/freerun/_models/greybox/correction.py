@@ -9,7 +9,7 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._data.experiment import Experiment
 from ..._engine.builder import Builder
-from ..._io.json import restored
+from ..._io.model_file import restored
 from ..blackbox import Lagged, averaged_output
 from ..lags import Lag
 from ..registry import described, restored_model

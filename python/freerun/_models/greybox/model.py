@@ -11,12 +11,11 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._base.errors import FreerunError, unknown_name
 from ..._data import Ports
-from ..._data.experiment import Experiment
-from ..._data.timing import timed_for_ode
+from ..._data.experiment import Experiment, timed_for_ode
 from ..._display.text import aligned
+from ..._engine.analysis import output_limits
 from ..._engine.bands import deviations
 from ..._engine.builder import Builder
-from ..._engine.domains import output_limits
 from ..._engine.formulas import Formulas, Function, formulas_of
 from ..._engine.kalman import predictions
 from ..._engine.run import FreeRun, downstream, free_run, upstream_run
@@ -25,7 +24,7 @@ from ..._estimation.estimate import Context, Estimate
 from ..._estimation.report import heading
 from ..._estimation.training import Training
 from ..._estimation.uncertainty import Uncertainty
-from ..._io.json import restored
+from ..._io.model_file import restored
 from ..base import Model, fit_to, system_of
 from ..gp import GPNARX
 from ..narx import NARX, Linear

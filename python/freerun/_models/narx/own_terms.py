@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 from ... import _core
 from ..._base.errors import FreerunError, unknown_name, whole_number
-from ..._io.json import strict_number
+from ..._io.model_file import strict_number
 from ..._tracing import Listing, Node, Traced, call_traced
 from ..._tracing.listing import check_size
 from ..lags import LONGEST_LAG, Lag

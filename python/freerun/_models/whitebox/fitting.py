@@ -56,8 +56,6 @@ class Findings:
     holds: tuple[str, ...]
     step: float | None
     periods: int
-    had_outliers: bool = False
-    """Whether the fit left some out, as a profile and a posterior then must."""
 
 
 def fit(simulator: Simulator, training: Training, context: Context) -> Estimate:
@@ -97,8 +95,7 @@ def fit(simulator: Simulator, training: Training, context: Context) -> Estimate:
         starts.append(TrainingStart(start, experiment.first, experiment.periodic))
 
     params = {name: values[0][name] for name in task.params if is_users(name)}
-    had_outliers = any(experiment.digest for experiment in training.experiments)
-    findings = Findings(params, initial, setup.holds, setup.step, setup.periods, had_outliers)
+    findings = Findings(params, initial, setup.holds, setup.step, setup.periods)
     criterion = "free_run" if task.simulator.feedback is None else "one_step"
     found = Estimate(findings, result.message, starts, training.split(outputs), criterion=criterion, search=result)
     found = replace(found, notes=notes, status=result.status, evaluations=result.evaluations, failures=result.failures)

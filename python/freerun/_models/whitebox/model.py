@@ -22,10 +22,10 @@ from ..._engine.simulator import Setup, Simulator
 from ..._engine.stepping import MOST_PERIODS, accurate_costs
 from ..._engine.system import System, TrainingSummary, ports_of
 from ..._engine.task import Task
-from ..._estimation.estimate import Context, Estimate, without_outliers
+from ..._estimation.estimate import Context, Estimate, masking_outliers
 from ..._estimation.training import Training
 from ..._estimation.uncertainty import error_text
-from ..._io.json import restored
+from ..._io.model_file import restored
 from ..._search import Control, check_optimizer
 from ..base import Model
 from .diagnosis import Profile, of_record, profile
@@ -187,8 +187,8 @@ class WhiteBox(Model):
         """The task of these records, the minimum that lies nearest to the model's values, and a setup that suits it."""
         system, training = self._lowered, self._like_training(data)
         system.require(system.values)
-        if self._findings and self._findings.had_outliers:
-            training = without_outliers(training)[0]
+        if self._report and self._report.has_outliers:
+            training = masking_outliers(training)[0]
         experiments = at_rest_where_stated(self._simulator, training.experiments)
         task = Task(self._simulator, experiments, training.known_variances, {}, as_threads(threads))
         check_there_is_something_to_learn(task)
