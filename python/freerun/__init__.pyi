@@ -9,19 +9,9 @@ from ._estimation.score import Score
 from ._excitation import ExcitationStudy, excitation_study
 from ._io.reading import read
 from ._models.base import Model
-from ._models.blocks import (
-    Curve,
-    Hammerstein,
-    HammersteinWiener,
-    LinearBlock,
-    Polynomial,
-    ProcessNoise,
-    Sigmoids,
-    Spline,
-    StaticBlock,
-    Wiener,
-    WienerHammerstein,
-)
+from ._models.blocks import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein
+from ._models.blocks.curves import Curve, Polynomial, Sigmoids, Spline
+from ._models.blocks.fitted import LinearBlock, ProcessNoise, StaticBlock
 from ._models.gp import GPNARX
 from ._models.greybox import GreyBox
 from ._models.narx import NARX, Linear

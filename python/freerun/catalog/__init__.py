@@ -9,9 +9,7 @@ The oscillators are a mass that a force drives, `m y'' + restoring_force = force
         unless they are given.
 """
 
-from .friction import coulomb, dahl, lugre
-from .hysteresis import bouc_wen, bouc_wen_baber_noori
-from .springs import duffing, linear_oscillator
+from .oscillators import bouc_wen, bouc_wen_baber_noori, coulomb, dahl, duffing, linear_oscillator, lugre
 from .tanks import cascaded_tanks, tanks_model_1, tanks_model_2
 
 __all__ = [

@@ -11,12 +11,12 @@ from ._benchmarks import (
     ProcessNoiseTests,
     SilverboxTests,
     bouc_wen,
+    bouc_wen_record,
     cascaded_tanks,
     silverbox,
     wiener_hammerstein,
     wiener_hammerstein_process_noise,
 )
-from ._bouc_wen import bouc_wen_record
 
 __all__ = [
     "Benchmark",

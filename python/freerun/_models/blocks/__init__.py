@@ -1,24 +1,10 @@
 """Block-structured models: chains of linear filters and static curves.
 
-A `chain.Chain` of `filters` and `curves` is a difference equation, so the engine runs it. `estimation.estimate` is the
+A `chain.Chain` of `filters` and `curves` is a difference equation, so the engine runs it. `estimation.fit` is the
 way into a fit. A `fitter` fits chains to some records. In `fitting`, the default search races many `starts`, and
 `sizes` settles the curves. `noise` refits by likelihood, and `named` is for the population optimisers.
 """
 
-from .curves import Curve, Polynomial, Sigmoids, Spline
-from .families import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein
-from .readback import LinearBlock, ProcessNoise, StaticBlock
+from .model import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein
 
-__all__ = [
-    "Curve",
-    "Hammerstein",
-    "HammersteinWiener",
-    "LinearBlock",
-    "Polynomial",
-    "ProcessNoise",
-    "Sigmoids",
-    "Spline",
-    "StaticBlock",
-    "Wiener",
-    "WienerHammerstein",
-]
+__all__ = ["Hammerstein", "HammersteinWiener", "Wiener", "WienerHammerstein"]

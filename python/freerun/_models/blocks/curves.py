@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Self
+from functools import cached_property, lru_cache, reduce
+from operator import mul
+from typing import Any, Self
 
 import numpy as np
 
@@ -33,8 +34,9 @@ class Shape(ABC):
     @abstractmethod
     def value(self, values: Sequence[Any], z: Any) -> Any: ...
 
-    @abstractmethod
-    def describe(self) -> Any: ...
+    def describe(self) -> Any:
+        (size,) = vars(self).values()
+        return {name: size for name, kind in _BUILT_IN.items() if isinstance(self, kind)}
 
     def options(self) -> Sequence["Shape"]:
         """Itself or, if its size is left out, each that may be chosen."""
@@ -69,10 +71,7 @@ class Polynomial(Shape):
         return [f"c{power}" for power in range((self.degree or 0) + 1)]
 
     def value(self, values: Sequence[Any], z: Any) -> Any:
-        total = values[-1]
-        for coefficient in values[-2::-1]:
-            total = total * z + coefficient
-        return total
+        return reduce(lambda total, coefficient: total * z + coefficient, values[::-1])  # Horner's rule.
 
     def options(self) -> Sequence[Shape]:
         return [self] if self.degree else [Polynomial(degree) for degree in (1, 2, 3, 4, 5, 7, 9)]
@@ -80,9 +79,6 @@ class Polynomial(Shape):
     def folded(self, curve: "Static") -> "Static":
         found = curve(np.polynomial.Polynomial([0.0, 1.0])).coef
         return Static(self, tuple(np.pad(found, (0, len(curve.values) - len(found))).tolist()))
-
-    def describe(self) -> Any:
-        return {"polynomial": self.degree}
 
 
 @dataclass(frozen=True)
@@ -133,9 +129,6 @@ class Sigmoids(Shape):
         terms = np.c_[curve.height * heights, slopes / curve.width, shifts - slopes * curve.centre / curve.width]
         return Static(self, (curve.level + curve.height * curve.values[0], *terms.ravel().tolist()))
 
-    def describe(self) -> Any:
-        return {"sigmoids": self.count}
-
 
 @dataclass(frozen=True)
 class Spline(Shape):
@@ -162,12 +155,9 @@ class Spline(Shape):
         return [f"value{n + 1}" for n in range(len(self.knots) if isinstance(self.knots, tuple) else self.knots or 0)]
 
     def value(self, values: Sequence[Any], z: Any) -> Any:
-        first, last = self.knots[0], self.knots[-1]
-        slope, last_slope, *cubes = (
-            sum(float(w) * v for w, v in zip(row, values, strict=True)) for row in _pieces(self.knots)
-        )
-        inside = np.minimum(z, last)
-        total = values[0] + slope * (inside - first) + last_slope * (z - inside)
+        slope, last_slope, *cubes = (sum(map(mul, row, values)) for row in _pieces(self.knots).tolist())
+        inside = np.minimum(z, self.knots[-1])
+        total = values[0] + slope * (inside - self.knots[0]) + last_slope * (z - inside)
         for knot, cube in zip(self.knots, cubes, strict=False):
             past = np.maximum(inside - knot, 0.0)
             total = total + cube * past * (past * past)
@@ -190,8 +180,8 @@ class Spline(Shape):
         knots = np.sort(curve.centre + curve.width * np.array(self.knots))
         return Static(Spline(knots), tuple(curve(knots).tolist()))
 
-    def describe(self) -> Any:
-        return {"spline": self.knots}
+
+_BUILT_IN: dict[str, Any] = {"polynomial": Polynomial, "sigmoids": Sigmoids, "spline": Spline}
 
 
 @lru_cache(maxsize=64)
@@ -271,9 +261,6 @@ class Blurred(Shape):
         pairs = ((node, weight) for node, weight in zip(*quadrature(_NODES_IN_MEAN), strict=True) if weight > 1e-12)
         return sum(weight * self.bare.value(values, z + self.spread * node) for node, weight in pairs)
 
-    def describe(self) -> Any:
-        raise TypeError("it is made when needed, and never saved")
-
 
 def quadrature(count: int) -> tuple[list[float], list[float]]:
     """Gauss-Hermite nodes and weights, for a mean over a standard Gaussian."""
@@ -284,12 +271,10 @@ def quadrature(count: int) -> tuple[list[float], list[float]]:
 def restored_shape(saved: Mapping[str, Any]) -> Shape:
     ((kind, detail),) = saved.items()
     if kind != "curve":
-        kinds: dict[str, Callable[[Any], Shape]] = {"polynomial": Polynomial, "sigmoids": Sigmoids, "spline": Spline}
-        return kinds[kind](detail)
+        return _BUILT_IN[kind](detail)
     curve = object.__new__(Curve)
     graph = curve._graph = Graph.restore(detail)
-    uses_time = any(kind == "time" for kind, _ in graph.nodes)
-    if graph.states or graph.inputs != ("z",) or len(graph.outputs) != 1 or uses_time:
+    if graph.states or graph.inputs != ("z",) or len(graph.outputs) != 1 or graph.uses_time:
         raise ValueError("a curve has one input, one output and no memory")
     if not graph.is_discrete or graph.delays:
         raise ValueError("a curve takes no steps")
@@ -299,7 +284,7 @@ def restored_shape(saved: Mapping[str, Any]) -> Shape:
 
 @dataclass(frozen=True)
 class Static:
-    """A curve with its values. It gives `level + height * shape((z - centre) / width)`."""
+    """A curve with its values, which `==` leaves out. It gives `level + height * shape((z - centre) / width)`."""
 
     shape: Shape
     values: tuple[float, ...] = field(compare=False)
@@ -308,8 +293,6 @@ class Static:
     level: float = 0.0
     height: float = 1.0
 
-    states: ClassVar[int] = 0
-
     def __call__(self, z: Any) -> Any:
         return self.level + self.height * self.shape.value(self.values, (z - self.centre) * (1 / self.width))
 
@@ -317,16 +300,8 @@ class Static:
         return replace(self, values=tuple(values))
 
     @property
-    def form(self) -> Self:
-        """Equal for curves that differ only in their values, which `==` leaves out."""
-        return self
-
-    @property
     def is_users(self) -> bool:
         return isinstance(self.shape, Curve)
-
-    def step(self, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
-        return [], self(value)
 
     @property
     def params(self) -> dict[str, float]:

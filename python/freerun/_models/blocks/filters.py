@@ -61,10 +61,6 @@ class Filter:
         return len(self.bends), len(self.taps) - 1
 
     @property
-    def form(self) -> tuple[Any, ...]:
-        return self.order, self.lift
-
-    @property
     def states(self) -> int:
         return max(self.order)
 

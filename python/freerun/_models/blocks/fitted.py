@@ -1,15 +1,18 @@
-"""A chain in the user's units, and the system that it lowers to."""
+"""A fitted chain in the user's units: its system, its saved form, and its blocks as users read them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._base.arrays import Array
 from ..._base.errors import whole_number
 from ..._base.param import Param
+from ..._data.signals import as_floats
+from ..._data.spectrum import checked_cycles
 from ..._engine.builder import Builder
 from ..._engine.formulas import USUAL_DIGITS, Formulas, total
 from ..._engine.system import System
@@ -62,21 +65,20 @@ class Fitted:
         """
         values = {"offset": chain.offset}
         for place, block in enumerate(chain.blocks):
-            own = dict(enumerate(block.values)) | (
-                {"level": self._offset_into(place) * block.steady_gain}
-                if isinstance(block, Filter)
-                else {key: getattr(block, key) for key in _FRAME}
-            )
+            own: dict[Any, float] = dict(enumerate(block.values))
+            if isinstance(block, Filter):
+                own["level"] = self._offset_into(place) * block.steady_gain
+            else:
+                own |= {key: getattr(block, key) for key in _FRAME}
             values |= {f"block {place} {key}": float(value) for key, value in own.items()}
         return values
 
     def system(self, input: str, output: str, **fields: Any) -> System:
         chain, start, build = self.chain, self.start, Builder([input])
         params = {name: build.param(name, value) for name, value in self.system_values(chain).items()}
-        states, count = [], len(chain.blocks)
-        for name, value, low, high in zip(
-            chain.states, start.states, start.lows[count:], start.highs[count:], strict=True
-        ):
+        states = []
+        for place, (name, value) in enumerate(zip(chain.states, start.states, strict=True), len(chain.blocks)):
+            low, high = start.lows[place], start.highs[place]
             room = _ROOM * (high - low) + 1e-9 * max(abs(low), abs(high)) or 1.0
             states.append((name, build.state(name, value, Param(low - room, high + room, scale="linear"))))
 
@@ -96,16 +98,8 @@ class Fitted:
             signal = signal + params[f"block {place} level"]
             for (name, _), value, level in zip(own, moved, rest, strict=True):
                 build.update(name, value + level)
-        return build.system(
-            {output: signal + params["offset"]}, first=chain.delay, first_outputs=(start.before,), **fields
-        )
-
-    @property
-    def averaged(self) -> Self:
-        """With the mean of the curve over the process noise in its place."""
-        if not self.noise:
-            return self
-        return replace(self, chain=self.chain.blurred(self.noise.colour.taps[0]), noise=None)
+        outputs = {output: signal + params["offset"]}
+        return build.system(outputs, first=chain.delay, first_outputs=(start.before,), **fields)
 
     def digits(self, spread: float) -> int:
         """What printed values need, beside an output with that spread. See `digits_for`."""
@@ -141,27 +135,21 @@ class Fitted:
         return found
 
     def describe(self) -> dict[str, Any]:
-        blocks = [
-            asdict(b) if isinstance(b, Filter) else vars(b) | {"shape": b.shape.describe()} for b in self.chain.blocks
-        ]
+        chain = self.chain
+        blocks = [asdict(b) if isinstance(b, Filter) else vars(b) | {"shape": b.shape.describe()} for b in chain.blocks]
         rest = {"start": asdict(self.start), "noise": self.noise and asdict(self.noise)}
-        return {"blocks": blocks, "delay": self.chain.delay, "offset": self.chain.offset} | rest
+        return {"blocks": blocks, "delay": chain.delay, "offset": chain.offset} | rest
 
     @classmethod
     def restore(cls, layout: str, saved: Mapping[str, Any]) -> Self:
-        blocks = (
-            restored(Filter, own) if kind == "L" else _restored_curve(own)
-            for kind, own in zip(layout, saved["blocks"], strict=True)
-        )
+        pairs = zip(layout, saved["blocks"], strict=True)
+        blocks = (restored(Filter, own) if kind == "L" else _restored_curve(own) for kind, own in pairs)
         chain = Chain(tuple(blocks), restored(int, saved["delay"]), restored(float, saved["offset"]))
         noise = None if saved["noise"] is None else restored(Noise, saved["noise"])
         found = cls(chain, restored(Start, saved["start"]), noise)
-        filters = [*chain.filters.values(), *([noise.colour] if noise else [])]
-        if not 0 <= chain.delay <= LONGEST_LAG or not all(
-            f.taps and np.abs([0, *f.bends]).max() < 300 for f in filters
-        ):
-            raise ValueError("a filter is out of range")
-        for block in filters:
+        for block in [*chain.filters.values(), *([noise.colour] if noise else [])]:
+            if not (0 <= chain.delay <= LONGEST_LAG and block.taps and np.abs([0, *block.bends]).max() < 300):
+                raise ValueError("a filter is out of range")  # Beyond 300, the square of a bend's cosh nears overflow.
             whole_number(block.states, "A filter's order", 0, HIGHEST_ORDER)
         if {len(found.start.lows), len(found.start.highs)} != {len(chain.blocks) + len(chain.states)}:
             raise ValueError("the training ranges do not match the blocks")
@@ -198,3 +186,86 @@ def jacobian_by_values(chain: Chain, read: Callable[[Chain], Sequence[float]]) -
         # A value that convention fixes still moves by rounding.
         columns.append(np.where(np.abs(ahead - behind) > 1e-13 * np.abs(ahead), ahead - behind, 0) / (2 * step.sum()))
     return np.array(columns).T
+
+
+@dataclass(frozen=True, eq=False)
+class LinearBlock:
+    """A transfer function, with coefficients by rising delay as `scipy.signal.lfilter` takes them."""
+
+    numerator: Array
+    """The first linear block's begins with the model's delay, as zeros."""
+    denominator: Array
+    dt: float | None
+    digits: int = field(default=6, repr=False)
+    """How many its printed form needs."""
+
+    @property
+    def poles(self) -> NDArray[np.complex128]:
+        return _largest_first(np.roots(self.denominator))
+
+    @property
+    def zeros(self) -> NDArray[np.complex128]:
+        return _largest_first(np.roots(self.numerator))
+
+    def frequency_response(self, frequencies: Any) -> NDArray[np.complex128]:
+        """The complex gain, at frequencies in cycles per unit of time (or per sample, with no times)."""
+        delays = np.exp(-2j * np.pi * checked_cycles(frequencies, self.dt or 1.0))
+        return np.asarray(np.polyval(self.numerator[::-1], delays) / np.polyval(self.denominator[::-1], delays))
+
+    def __str__(self) -> str:
+        late = int(np.argmax(self.numerator != 0))
+        ratio = f"({_series(self.numerator[late:], self.digits)}) / ({_series(self.denominator, self.digits)})"
+        return f"z^-{late} {ratio}" if late else ratio
+
+
+@dataclass(frozen=True, eq=False)
+class StaticBlock:
+    """A curve, to be called on numbers or arrays."""
+
+    _curve: Static = field(repr=False)
+    span: tuple[float, float]
+    """The least and the greatest input that it had in training."""
+    digits: int = field(default=6, repr=False)
+
+    def __call__(self, z: Any) -> Array:
+        return np.asarray(self._curve(as_floats(z, "The curve's input")))[()]
+
+    @property
+    def params(self) -> dict[str, float]:
+        return self._curve.params
+
+    @property
+    def knots(self) -> Array | None:
+        """Where a spline has its values."""
+        shape = self._curve.shape.folded(self._curve).shape
+        return np.array(shape.knots) if isinstance(shape, Spline) else None
+
+    def __str__(self) -> str:
+        if (knots := self.knots) is not None:
+            return f"spline with {len(knots)} knots from {knots[0]:.4g} to {knots[-1]:.4g}"
+        values = ", ".join(f"{name} {value:.{self.digits}g}" for name, value in self.params.items())
+        return f"{self._curve.shape!r}: {values}"
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessNoise:
+    """Gaussian noise that is added to the curve's input, in that signal's units."""
+
+    std: float
+    colour: LinearBlock
+    """The filter that makes it from white noise of unit variance."""
+    output_std: float
+    """Of the white noise on the measured output."""
+
+
+def linear_block(block: Filter, delay: int, dt: float | None, digits: int = 6) -> LinearBlock:
+    return LinearBlock(np.r_[np.zeros(delay), block.numerator], block.denominator, dt, digits)
+
+
+def _largest_first(roots: NDArray[Any]) -> NDArray[np.complex128]:
+    return roots.astype(complex)[np.lexsort((-roots.imag, -np.abs(roots).round(12)))]
+
+
+def _series(coefficients: Array, digits: int) -> str:
+    rest = (f" {'-' if c < 0 else '+'} {abs(c):.{digits}g} z^-{lag}" for lag, c in enumerate(coefficients[1:], 1))
+    return f"{coefficients[0]:.{digits}g}" + "".join(rest)

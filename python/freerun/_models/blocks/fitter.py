@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -70,10 +69,6 @@ class KernelCache:
         seconds = _SECONDS_AFTER_INTERRUPT if self.control.is_interrupted else (self.control.polish_deadline - now) / 2
         self._overtime_ends = now + seconds
 
-    @property
-    def _seconds_left(self) -> float:
-        return self.control.seconds_left if self._overtime_ends is None else self._overtime_ends - time.monotonic()
-
     def descend(
         self, task: Task, setup: Setup, starts: Any, jacobian: tuple[str, float], iterations: int, tolerance: float
     ) -> tuple[Array, list[float]]:
@@ -83,17 +78,19 @@ class KernelCache:
         """
         if self._overtime_ends is None:
             self.control.check()
+        deadline = self._overtime_ends or time.monotonic() + self.control.seconds_left
         points = np.array(starts)
         seconds = _SECONDS_PER_NODE * len(task.simulator.graph.nodes) * len(task.measured) * points.size
         before = np.full(len(points), np.inf)
         while True:
-            count = int(np.clip(self._seconds_left / seconds, 1, iterations))
+            count = int(np.clip((deadline - time.monotonic()) / seconds, 1, iterations))
             found, costs, evaluations = task.problem(setup).descend(points, jacobian, count, tolerance)
             points = found.reshape(points.shape)
             self.evaluations += evaluations
-            self.is_hurried |= count < iterations and self._seconds_left <= 0
+            is_late = time.monotonic() >= deadline
+            self.is_hurried |= count < iterations and is_late
             iterations -= count
-            if not iterations or self._seconds_left <= 0 or (costs >= (1 - tolerance) * before).all():
+            if not iterations or is_late or (costs >= (1 - tolerance) * before).all():
                 return points, costs.tolist()
             before = costs
 
@@ -129,15 +126,10 @@ class ChainFitter:
             kept = [kept[0][: len(kept[0]) // 2], kept[0][len(kept[0]) // 2 :]]
         return replace(self, records=kept)
 
-    def from_first_outputs(self) -> Self:
-        """Without the samples before each record's first measured one, during which its states could be anything."""
-        gaps = ((record, max(_first_gap(record) - self.lead, 0)) for record in self.records)
-        return replace(self, records=[record[gap:] for record, gap in gaps if record.shares()[self.lead :].any()])
-
     def with_late_records_at_rest(self, trial: Trial) -> Trial:
         """A record whose outputs begin late starts at rest, unless its states gain twice what AIC asks of them."""
         for row, record in enumerate(self.records):
-            if trial.starts is not None and _first_gap(record[self.lead :]):
+            if trial.starts is not None and first_gap(record[self.lead :]):
                 starts = trial.starts.copy()
                 starts[row] = 0
                 cost = self.cost(Trial(trial.chain, starts=starts))
@@ -145,22 +137,15 @@ class ChainFitter:
                     trial = Trial(trial.chain, cost, starts)
         return trial
 
-    def weighted(self, factors: Sequence[Array]) -> Self:
-        records = [replace(r, weights=r.shares() * f[:, None]) for r, f in zip(self.records, factors, strict=True)]
-        return replace(self, records=records)
-
     def shifted(self, delay: int) -> list[Experiment]:
         """Each record from its lead on, with the inputs that reach it after that delay."""
-        return [
-            replace(record[self.lead :], inputs=(record.inputs[0][self.lead - delay : len(record) - delay],))
-            for record in self.records
-        ]
+        first = self.lead - delay
+        return [replace(r[self.lead :], inputs=(r.inputs[0][first : len(r) - delay],)) for r in self.records]
 
     def task(self, chain: Chain) -> Task:
         if not self._latest or self._latest[0] != chain.form:
-            simulator = self.kernels.simulator(
-                (chain.form[1:], self.whitener), lambda: chain.graph([WIDE] * len(chain.states), True, self.whitener)
-            )
+            key = chain.form[1:], self.whitener
+            simulator = self.kernels.simulator(key, lambda: chain.graph(WIDE, chain.ranges(), self.whitener))
             records = [replace(r, measured=whitened(r.measured, self.whitener)) for r in self.shifted(chain.delay)]
             self._latest = chain.form, Task(simulator, records, np.ones(1), threads=self.kernels.threads)
         return self._latest[1]
@@ -174,24 +159,20 @@ class ChainFitter:
         values, starts = np.split(self.task(chain).unknowns_at(point[None])[0], [len(chain.values)])
         return Trial(chain.with_values(values.tolist()), cost, starts.reshape(len(self.records), -1))
 
-    def descend(
-        self, trials: Sequence[Trial], iterations: int, tolerance: float = 1e-4, is_final: bool = False
-    ) -> list[Trial]:
+    def descend(self, trials: list[Trial], steps: int, tolerance: float = 1e-4, exact: bool = False) -> list[Trial]:
         """Where each ends, best first. Those of one form go through the vector lanes together.
 
         `tolerance` is the least share of the cost that a step must save. The default is enough to rank trials, a tenth
-        of it to compare sizes, and a hundredth for a result. With `is_final`, the Jacobian is exact.
+        of it to compare sizes, and a hundredth for a result. With `exact`, the Jacobian is by tangents.
         """
-        groups = defaultdict[Any, list[Trial]](list)
-        for trial in trials:
-            groups[trial.chain.form].append(trial)
         ends = list[Trial]()
-        for group in groups.values():
+        for form in dict.fromkeys(trial.chain.form for trial in trials):
+            group = [trial for trial in trials if trial.chain.form == form]
             task = self.task(group[0].chain)
             points = np.array([self.point(trial) for trial in group])
-            jacobian = _TANGENTS if is_final else _FORWARD
+            jacobian = _TANGENTS if exact else _FORWARD
             for each in [*ACROSS_JUMPS, jacobian] if task.simulator.switches else [jacobian]:
-                points, costs = self.kernels.descend(task, self.setup, points, each, iterations, tolerance)
+                points, costs = self.kernels.descend(task, self.setup, points, each, steps, tolerance)
             self.kernels.failures += costs.count(math.inf)
             ends += [self.trial(group[0].chain, point, cost) for point, cost in zip(points, costs, strict=True)]
         return sorted(ends, key=lambda trial: trial.cost)
@@ -204,7 +185,7 @@ class ChainFitter:
         """Fits nothing but the states, to the first samples of each record. They act almost linearly."""
         starts = np.zeros((len(self.records), len(chain.states)))
         if chain.states:
-            simulator = Simulator(chain.graph([WIDE] * len(chain.states), is_free=False))
+            simulator = Simulator(chain.graph(WIDE))
             for row, record in zip(starts, self.shifted(chain.delay), strict=True):
                 task = Task(simulator, [record[:_SAMPLES_FOR_START]], np.ones(1), threads=1)
                 found, _, _ = task.problem(HELD).descend(task.point_at(row)[None], _TANGENTS, 3, 1e-3)
@@ -234,14 +215,13 @@ def whitened(signal: Any, whitener: Sequence[float]) -> Array:
     return np.convolve(padded, whitener, "valid").astype(float)[:, None]
 
 
-def _first_gap(record: Experiment) -> int:
+def first_gap(record: Experiment) -> int:
     return int(np.argmax(record.shares()[:, 0] > 0))
 
 
 def _most_excited(record: Experiment, samples: int) -> Experiment:
     """Of 16 windows, the one whose output has most energy. The first counts double, as it often starts at rest."""
-    assert record.measured is not None
-    squares = np.nan_to_num(record.measured[:, 0] ** 2) * (record.shares()[:, 0] > 0)
+    squares = np.nan_to_num(np.asarray(record.measured)[:, 0] ** 2) * (record.shares()[:, 0] > 0)
     firsts = np.linspace(0, max(len(record) - samples, 0), 16).astype(int)
     first = firsts[np.argmax([squares[first : first + samples].sum() * (2 if first == 0 else 1) for first in firsts])]
     return record[first : first + samples]

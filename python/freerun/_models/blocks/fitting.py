@@ -17,14 +17,13 @@ from ..._estimation.robust import huber_thresholds
 from ..._estimation.training import Training
 from ..._search import Control
 from ..narx import Linear
-from .chain import Chain
+from .chain import Chain, Scales
 from .curves import Curve, Polynomial, Spline, Static
 from .filters import Filter
-from .fitter import EXACT, HELD, SHORT, ChainFitter, KernelCache, Trial, whitened
+from .fitter import EXACT, HELD, SHORT, ChainFitter, KernelCache, Trial, first_gap, whitened
 from .form import Form, Order
-from .sizes import CurveChooser, SizeCriterion, with_shape
+from .sizes import Selection, with_shape
 from .starts import RANDOM_STARTS, Multistart, Roots, StartGenerator, factors_of
-from .units import Scales
 
 _SAMPLES_IN_SEARCH = 24_000
 """More would sharpen the values, which the polish does anyway, but seldom change which minimum wins."""
@@ -50,10 +49,8 @@ class Fitting:
     """The scaled records of one fit, its default search and its polish. Any descent may raise `Halted`."""
 
     def __init__(self, form: Form, training: Training, control: Control, threads: int | None, is_robust: bool) -> None:
-        self.form = form
-        self.training = training
-        self.control = control
-        self.is_robust = is_robust
+        self.form, self.training, self.control, self.is_robust = form, training, control, is_robust
+        self._setup = _ROBUST if is_robust else HELD
         self.random = control.random(0)
         self.kernels = KernelCache(control, threads)
         self.notes: list[str] = []
@@ -72,29 +69,27 @@ class Fitting:
         if is_robust:
             y = np.clip(y, *np.nanpercentile(y, [3, 97]))  # A few per cent of outliers must not set the scale.
         self.scales = Scales(float(u.mean()), float(u.std()), float(np.nanmean(y)), float(np.nanstd(y)) or 1.0)
-        self._records = [self._scaled(record) for record in training.experiments]
+        self._records = list[Experiment]()
+        for record in training.experiments:
+            u = (record.inputs[0] - self.scales.u_centre) / self.scales.u_width
+            y = (np.asarray(record.measured) - self.scales.y_centre) / self.scales.y_width
+            self._records.append(replace(Experiment.of_inputs(u, measured=y), weights=record.weights))
         self.linear = Roots([], [], 0)
         with control.stoppable():
             self.linear = self._best_linear_approximation(ChainFitter(self._records, self.kernels, 0))
         # A linear model may find the delay a little short. A record of few samples has none to spare for that.
         lead = self.linear.delay + (2 if max(training.lengths) > 100 else 0) if form.delay is None else form.delay
         self.delays = range(form.delay or 0, lead + 1)
-        self.fitter = ChainFitter(self._records, self.kernels, lead).from_first_outputs()
-
-    def _scaled(self, record: Experiment) -> Experiment:
-        assert record.measured is not None
-        u = (record.inputs[0] - self.scales.u_centre) / self.scales.u_width
-        y = (record.measured - self.scales.y_centre) / self.scales.y_width
-        return replace(Experiment.of_inputs(u, measured=y), weights=record.weights)
+        # Before a record's first measured output, its states could be anything.
+        records = [r[max(first_gap(r) - lead, 0) :] for r in self._records if r.shares()[lead:].any()]
+        self.fitter = ChainFitter(records, self.kernels, lead)
 
     def _best_linear_approximation(self, fitter: ChainFitter) -> Roots:
         order = None if self.form.orders is None else max(map(sum, zip(*self.form.orders, strict=True)))
         first = len(fitter.whitener) - 1
         # It only gives starts, so a third of the search's samples do.
         records = [record for record in fitter.excerpt(self._samples // 3).records if len(record) > first]
-        data = [
-            Data(*(whitened(signal, fitter.whitener)[first:] for signal in (r.inputs, r.measured))) for r in records
-        ]
+        data = [Data(*(whitened(own, fitter.whitener)[first:] for own in (r.inputs, r.measured))) for r in records]
         weights = [record.shares()[first:] for record in records]
         try:
             linear = self._fit_linear(order, data, weights, "huber" if self.is_robust else "squares")
@@ -125,7 +120,7 @@ class Fitting:
 
     def by_default_search(self) -> Trial:
         """Polished, on all the records."""
-        fitter = replace(self.fitter.excerpt(self._samples), setup=_ROBUST if self.is_robust else HELD)
+        fitter = replace(self.fitter.excerpt(self._samples), setup=self._setup)
         self.kernels.is_hurried |= self._samples < _SAMPLES_IN_SEARCH and self._samples // 3 < self.fitter.samples
         self.latest = plain = self.polished(self._searched(fitter)[:1])
         whole = self.final_fitter(plain.chain)
@@ -164,19 +159,18 @@ class Fitting:
 
     def _searched(self, fitter: ChainFitter) -> list[Trial]:
         """The best, and then some other minima."""
-        criterion = SizeCriterion(fitter, self.form.has_choices)
-        curves = CurveChooser(self.form.shapes, self.scales, criterion, self.random)
-        layout = self.layout(self._first_orders(criterion.fitter))
-        search = self._multistart = Multistart(criterion.fitter, self.random)
+        selection = Selection(fitter, self.form, self.scales, self.random)
+        layout = self.layout(self._first_orders(selection.fitter))
+        search = self._multistart = Multistart(selection.fitter, self.random)
         rough = search.run(layout, self._linear_start, self.delays, self._reserve)
-        self.latest = best = curves.choose(self._with_best_delay(rough, criterion.fitter))
+        self.latest = best = selection.with_best_curves(self._with_best_delay(rough, selection.fitter))
         # A stand-in for the curve can rank splits wrongly that are close.
-        rivals = [curves.repeat(rival) for rival in search.runners_up()[:2] if best.cost > EXACT]
+        rivals = [selection.with_chosen_curves(rival) for rival in search.runners_up()[:2] if best.cost > EXACT]
         best, *rivals = sorted([best, *rivals], key=lambda trial: trial.cost)
         self.latest = best
         if self.form.orders is None:
-            self.latest = best = self._with_best_orders(best, criterion, curves)
-        self.latest = self._with_best_delay(best, criterion.fitter)
+            self.latest = best = self._with_best_orders(best, selection)
+        self.latest = self._with_best_delay(best, selection.fitter)
         return [self.latest, *rivals]
 
     def layout(self, orders: Sequence[Order]) -> list[Order | Static]:
@@ -208,7 +202,7 @@ class Fitting:
         # A quarter of a whole race is enough to rank the options.
         return options[int(np.argmin([search.race(each.splits(self._linear_start, 40)).cost for each in generators]))]
 
-    def _with_best_orders(self, best: Trial, criterion: SizeCriterion, curves: CurveChooser) -> Trial:
+    def _with_best_orders(self, best: Trial, selection: Selection) -> Trial:
         """A stepwise search, which changes one filter's order at a time."""
         first = best
         tried = set[tuple[int, ...]]()
@@ -220,23 +214,22 @@ class Fitting:
             nearest = best.chain
             for order, (place, block) in zip(orders, best.chain.filters.items(), strict=True):
                 nearest = nearest.replacing(place, block.of_order(order))
-            rival = criterion.fitted([Trial(nearest)])
-            if not criterion.prefers(rival, best):
-                search = Multistart(criterion.fitter, self.random)
-                layout = self.layout([(order, order) for order in orders])
-                starts = search.resplit(best, layout, self.delays)
-                generator = StartGenerator(layout, search.short, self.random)
+            rival = selection.fitted([Trial(nearest)])
+            if not selection.prefers(rival, best):
+                search = Multistart(selection.fitter, self.random)
+                generator = StartGenerator(self.layout([(n, n) for n in orders]), search.short, self.random)
+                starts = generator.resplits(best.chain, self.delays)
                 starts += generator.at_random(RANDOM_STARTS, best.chain.delay, best.chain)
-                rival = min(rival, curves.repeat(search.race(starts)), key=lambda trial: trial.cost)
-            if criterion.prefers(rival, best):
+                rival = min(rival, selection.with_chosen_curves(search.race(starts)), key=lambda trial: trial.cost)
+            if selection.prefers(rival, best):
                 # The gain may be from a better minimum or delay, which fewer poles could have too.
-                self.latest = best = self._with_best_delay(rival, criterion.fitter)
+                self.latest = best = self._with_best_delay(rival, selection.fitter)
                 tried.clear()
         if best is first or best.cost <= EXACT or any(isinstance(shape, Curve) for shape in self.form.shapes.values()):
             return best
         # Truer filters show more of the curves.
-        again = curves.choose(best)
-        return again if criterion.prefers(again, best) else best
+        again = selection.with_best_curves(best)
+        return again if selection.prefers(again, best) else best
 
     def _with_best_delay(self, best: Trial, fitter: ChainFitter) -> Trial:
         """A delay can sit in either filter, as a leading zero of its numerator. All of it is put before the first."""
@@ -245,7 +238,7 @@ class Fitting:
                 moved = replace(best.chain, delay=best.chain.delay + change)
                 chains = [moved.replacing(place, _shifted(block, change)) for place, block in moved.filters.items()]
                 leader = fitter.descend([best._replace(chain=chain) for chain in chains], 10)[:1]
-                other = fitter.descend(leader, 50, 1e-5, is_final=best.cost < 1e-2)[0]
+                other = fitter.descend(leader, 50, 1e-5, exact=best.cost < 1e-2)[0]
                 # The longer delay is the simpler model, and wins unless it loses by twice what AIC asks of a value.
                 if other.cost > max(best.cost * (1 + 4 * change / fitter.samples), EXACT):
                     break
@@ -259,13 +252,13 @@ class Fitting:
     def polished(self, trials: Sequence[Trial]) -> Trial:
         """On all the records."""
         plain = self.final_fitter(trials[0].chain)
-        fitter = replace(plain, setup=_ROBUST) if self.is_robust else plain
-        best = fitter.descend(fitter.adopt(trials, 30)[:1], 100, 1e-6, is_final=True)[0]
+        fitter = replace(plain, setup=self._setup)
+        best = fitter.descend(fitter.adopt(trials, 30)[:1], 100, 1e-6, exact=True)[0]
         if self.is_robust:
             for _ in range(_REWEIGHTINGS):
                 threshold = huber_thresholds(plain.residuals(best)[:, None], np.ones(1))
                 fitter = replace(plain, setup=replace(HELD, huber=threshold))
-                best = fitter.descend([best], 100, 1e-6, is_final=True)[0]
+                best = fitter.descend([best], 100, 1e-6, exact=True)[0]
         return fitter.with_late_records_at_rest(best)
 
     def by_prediction_error(self, trial: Trial) -> Trial:
@@ -280,9 +273,8 @@ class Fitting:
     def after_halt(self, polish: bool) -> Trial:
         """The best that a moment more can give, with the stated orders and kinds of curve."""
         self.kernels.begin_overtime()
-        setup = _ROBUST if self.is_robust else HELD
-        chain = (self.latest or self._first_usable(replace(self.fitter.excerpt(SHORT), setup=setup))).chain
-        fitter = replace(self.final_fitter(chain), setup=setup)
+        chain = (self.latest or self._first_usable(replace(self.fitter.excerpt(SHORT), setup=self._setup))).chain
+        fitter = replace(self.final_fitter(chain), setup=self._setup)
         trial = fitter.with_starts(chain)
         if polish and not self.control.is_interrupted:
             with self.control.stoppable():
@@ -306,8 +298,7 @@ class Fitting:
 
 
 def _filled(record: Data, weights: Array) -> Data:
-    assert record.y is not None
-    y = record.y.ravel()
+    y = np.asarray(record.y).ravel()
     rows = np.flatnonzero(np.isfinite(y) & (weights[:, 0] > 0))
     return Data(record.u, np.interp(np.arange(len(y)), rows, y[rows]) if len(rows) else y * np.nan)
 

@@ -29,17 +29,14 @@ class Form:
     process_noise: bool
 
     @classmethod
-    def checked(
-        cls, layout: str, orders: Sequence[Any] | None, shapes: Sequence[Any], delay: Any, process_noise: Any
-    ) -> Self:
+    def checked(cls, layout: str, orders: Any, shapes: Sequence[Any], delay: Any, process_noise: Any) -> Self:
         if orders is not None and (not isinstance(orders, list | tuple) or len(orders) != layout.count("L")):
             raise FreerunError(f"orders needs an entry for each of the two filters, such as (3, 3), not {orders!r}.")
         placed = dict(zip((place for place, kind in enumerate(layout) if kind == "C"), shapes, strict=True))
         for place, shape in placed.items():
             if not isinstance(shape, Shape | None):
-                raise FreerunError(
-                    f"nonlinearity must be fr.Polynomial(), fr.Sigmoids(), fr.Spline() or fr.Curve(...), not {shape!r}."
-                )
+                kinds = "fr.Polynomial(), fr.Sigmoids(), fr.Spline() or fr.Curve(...)"
+                raise FreerunError(f"nonlinearity must be {kinds}, not {shape!r}.")
             if place and isinstance(shape, Spline) and isinstance(shape.knots, tuple):
                 raise FreerunError("After a linear block the curve's input has no set scale. Give the number of knots.")
         delay = None if delay is None else whole_number(delay, "delay", 0, LONGEST_LAG)

@@ -1,10 +1,10 @@
-"""What the block models share."""
+"""The block models: what they share, and the four chains that have names."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -22,12 +22,14 @@ from ..._estimation.training import Training
 from ..._estimation.uncertainty import error_text
 from ..._search import check_optimizer
 from ..blackbox import BlackBox
-from . import workflow
-from .curves import Static
+from . import estimation
+from .curves import Shape, Static
 from .filters import MOST_BEND, Filter
-from .fitted import Fitted, jacobian_by_values
-from .form import Form
-from .readback import ProcessNoise, StaticBlock, linear_block
+from .fitted import Fitted, ProcessNoise, StaticBlock, jacobian_by_values, linear_block
+from .form import Form, OrderLike
+
+_States: TypeAlias = Mapping[str, float] | None
+_Noise: TypeAlias = Literal["off", "mean"]
 
 
 class BlockModel(BlackBox):
@@ -78,9 +80,8 @@ class BlockModel(BlackBox):
         """The process noise, if the model was fitted with it."""
         if not (noise := self._fitted.noise):
             return None
-        return ProcessNoise(
-            abs(noise.colour.taps[0]), linear_block(noise.colour, 0, self._summary.dt), noise.output_std
-        )
+        colour = linear_block(noise.colour, 0, self._summary.dt)
+        return ProcessNoise(abs(noise.colour.taps[0]), colour, noise.output_std)
 
     @property
     def params(self) -> dict[str, float]:
@@ -88,23 +89,13 @@ class BlockModel(BlackBox):
         return self._fitted.chain.params
 
     def simulate(
-        self,
-        data: Records,
-        *,
-        warmup: int | None = None,
-        initial: Mapping[str, float] | None = None,
-        noise: Literal["off", "mean"] = "off",
+        self, data: Records, *, warmup: int | None = None, initial: _States = None, noise: _Noise = "off"
     ) -> Any:
         """As for any model. With `noise="mean"`, it is the mean over the process noise, not the plant without it."""
         return super(BlockModel, self._under(noise)).simulate(data, warmup=warmup, initial=initial)  # type: ignore[arg-type]
 
     def score(
-        self,
-        data: Records,
-        *,
-        warmup: int | None = None,
-        initial: Mapping[str, float] | None = None,
-        noise: Literal["off", "mean"] = "off",
+        self, data: Records, *, warmup: int | None = None, initial: _States = None, noise: _Noise = "off"
     ) -> Score:
         """The error of `simulate`'s free run. On records that have the process noise, `noise="mean"` does better."""
         return super(BlockModel, self._under(noise)).score(data, warmup=warmup, initial=initial)
@@ -151,8 +142,10 @@ class BlockModel(BlackBox):
 
     @cached_property
     def _averaged(self) -> Self:
+        """With the mean of the curve over the process noise in its place."""
         model = copy.copy(self)
-        model._known = self._fitted.averaged
+        if noise := self._fitted.noise:
+            model._known = replace(self._fitted, chain=self._fitted.chain.blurred(noise.colour.taps[0]), noise=None)
         return model
 
     def _under(self, noise: str) -> Self:
@@ -169,7 +162,7 @@ class BlockModel(BlackBox):
     def _identify(self, training: Training, context: Context) -> Estimate:
         if context.method is None and (context.ranges is not None or context.control.options.runs != 1):
             raise FreerunError("ranges and runs are for a named method, such as method=fr.optimizers.SADE().")
-        estimate = workflow.fit(self._form, training, context)
+        estimate = estimation.fit(self._form, training, context)
         return replace(estimate, model=self._with(estimate.model))
 
     def _system(self) -> System:
@@ -193,11 +186,10 @@ class BlockModel(BlackBox):
     def _mapped_covariance(self) -> CovarianceFactor:
         assert self._errors
         fitted, chain = self._fitted, self._fitted.chain
-        factor = self._errors.mapped_back(
-            [*chain.params], jacobian_by_values(chain, lambda own: [*own.params.values()])
-        )
+        of_params = jacobian_by_values(chain, lambda own: [*own.params.values()])
         jacobian = jacobian_by_values(chain, lambda own: [*fitted.system_values(own).values()])
-        return CovarianceFactor([*fitted.system_values(chain)], jacobian @ factor)
+        factor = jacobian @ self._errors.mapped_back([*chain.params], of_params)
+        return CovarianceFactor([*fitted.system_values(chain)], factor)
 
     @property
     def _digits(self) -> int:
@@ -227,3 +219,78 @@ class BlockModel(BlackBox):
         if training:
             model._known = Fitted.restore(cls._layout, description["fit"])
         return model
+
+
+class WienerHammerstein(BlockModel):
+    """A linear filter, a static curve, and another filter. Whatever is left out is chosen on held-out data.
+
+    Args:
+        orders: Each filter's order: a whole number for that many poles and zeros, or a pair (poles, zeros).
+        nonlinearity: `fr.Polynomial`, `fr.Sigmoids`, `fr.Spline`, or your own `fr.Curve`.
+        process_noise: Whether noise is added to the curve's input. A plain fit then learns the curve blurred by
+            that noise. With this, it finds the bare curve, and the noise's level and colour.
+        delay: In samples, from the input to the output.
+
+    >>> import numpy as np
+    >>> import freerun as fr
+    >>> from scipy.signal import lfilter
+    >>> u = np.random.default_rng(0).normal(size=500)
+    >>> y = lfilter([0.2], [1, -0.8], lfilter([0.5], [1, -0.5], u) ** 3)
+    >>> fitted = fr.WienerHammerstein((1, 1), fr.Polynomial(3)).fit(fr.Data(u, y), seed=0)
+    >>> fitted.blocks[0].poles.real.round(6), fitted.curve(2).round(6), fitted.blocks[2].poles.real.round(6)
+    (array([0.5]), np.float64(8.0), array([0.8]))
+    """
+
+    _family, _layout = "wiener_hammerstein", "LCL"
+
+    def __init__(
+        self,
+        orders: Sequence[OrderLike] | None = None,
+        nonlinearity: Shape | None = None,
+        process_noise: bool = False,
+        *,
+        delay: int | None = None,
+    ) -> None:
+        self._form = Form.checked(self._layout, orders, [nonlinearity], delay, process_noise)
+
+
+class _OneOfEach(BlockModel):
+    def __init__(
+        self,
+        order: OrderLike | None = None,
+        nonlinearity: Shape | None = None,
+        process_noise: bool = False,
+        *,
+        delay: int | None = None,
+    ) -> None:
+        orders = None if order is None else [order]
+        self._form = Form.checked(self._layout, orders, [nonlinearity], delay, process_noise)
+
+
+class Wiener(_OneOfEach):
+    """A linear filter and then a static curve, as for a nonlinear sensor. The arguments are `WienerHammerstein`'s."""
+
+    _family, _layout = "wiener", "LC"
+
+
+class Hammerstein(_OneOfEach):
+    """A static curve and then a linear filter, as for a nonlinear valve. The arguments are `WienerHammerstein`'s."""
+
+    _family, _layout = "hammerstein", "CL"
+
+
+class HammersteinWiener(BlockModel):
+    """A static curve, a linear filter, and another curve. `nonlinearity` is one kind for both, or a pair."""
+
+    _family, _layout = "hammerstein_wiener", "CLC"
+
+    def __init__(
+        self,
+        order: OrderLike | None = None,
+        nonlinearity: Shape | Sequence[Shape | None] | None = None,
+        *,
+        delay: int | None = None,
+    ) -> None:
+        is_pair = isinstance(nonlinearity, list | tuple) and len(nonlinearity) == 2
+        shapes: Any = nonlinearity if is_pair else [nonlinearity] * 2
+        self._form = Form.checked(self._layout, None if order is None else [order], shapes, delay, False)

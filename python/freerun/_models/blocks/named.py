@@ -14,37 +14,51 @@ from ..._engine.simulator import Simulator
 from ..._engine.task import Task
 from ..._search import Control, Objective, Portable, Result, each_run, evolve
 from ...optimizers import Optimizer
-from ..whitebox.fitting import portable_objective
-from .chain import Chain, Signals, discrete_graph
+from ..whitebox.portable import portable_objective
+from .chain import Chain, in_users_units, scaled
 from .curves import Curve, Spline, Static
 from .filters import Filter
 from .fitter import HELD, SHORT, Trial
 from .fitting import Fitting
 from .sizes import with_shape
-from .starts import StartGenerator, layout_of
+from .starts import StartGenerator
 
 _KINDS = ("denominator", "numerator", "curve")
 _STABLE_DRAWS = 400_000
 """Coefficients drawn for rejection sampling, which takes some tens of milliseconds."""
 
 
-def _first_split(fitting: Fitting) -> tuple[Trial, StartGenerator]:
-    """A chain of the stated orders, with straight curves, and what made it."""
+class _DirectForm(Filter):
+    """Transposed direct form II. Its bends and taps are the a and b of eq. 24."""
+
+    def step(self, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
+        head, *following = *states, 0.0
+        output = self.taps[0] * value + head
+        for coefficients, signal in ((self.taps[1:], value), (self.bends, output)):
+            for place, coefficient in enumerate(coefficients):
+                following[place] = following[place] + coefficient * signal
+        return following, output
+
+
+def search(method: Optimizer, fitting: Fitting, ranges: Any) -> tuple[list[Trial], Result]:
+    """Each run's end, best first. With `ranges` it searches the ARX coefficients, and otherwise the lattices."""
+    checked = None if ranges is None else _checked_ranges(ranges)
     # The numerators can make up for a delay that is a little short, and nothing can for one too long.
     delay = max(fitting.linear.delay - 2, 0) if fitting.form.delay is None else fitting.form.delay
     generator = StartGenerator(fitting.layout(fitting.form.orders or []), fitting.fitter.excerpt(SHORT), fitting.random)
-    return generator.splits(fitting.linear.delayed(delay), 1)[0], generator
+    (split,) = generator.splits(fitting.linear.delayed(delay), 1)
+    if checked:
+        return _in_coefficients(method, fitting, checked, split.chain, generator)
+    return _in_lattices(method, fitting, split)
 
 
-def in_lattices(method: Optimizer, fitting: Fitting) -> tuple[list[Trial], Result]:
-    """Each run's end, best first."""
-    trial, _ = _first_split(fitting)
+def _in_lattices(method: Optimizer, fitting: Fitting, trial: Trial) -> tuple[list[Trial], Result]:
     fitter = fitting.final_fitter(trial.chain)
     for place, shape in fitting.form.shapes.items():
         assert shape
         trial = with_shape(trial, place, shape, fitter.signals(trial)[place], fitting.scales, fitting.random)[0]
     chain = trial.chain
-    generator = StartGenerator(layout_of(chain), fitter.excerpt(SHORT), fitting.random)
+    generator = StartGenerator(chain.blocks, fitter.excerpt(SHORT), fitting.random)
     task = fitter.task(chain)
     lower, upper = (task.point_at(sign * _half_widths(chain, len(fitter.records))) for sign in (-1, 1))
 
@@ -83,40 +97,28 @@ def _checked_ranges(ranges: Mapping[str, Any]) -> dict[str, Param]:
     return values  # type: ignore[return-value]
 
 
-def in_coefficients(method: Optimizer, fitting: Fitting, given: Any) -> tuple[list[Chain], Result]:
+def _in_coefficients(
+    method: Optimizer, fitting: Fitting, ranges: dict[str, Param], chain: Chain, generator: StartGenerator
+) -> tuple[list[Trial], Result]:
     """The route of Worden et al.: over ARX coefficients (eq. 24) in the user's units, with each record from rest.
 
     As in their later work, the first population has only stable filters.
     """
-    ranges = _checked_ranges(given)
-    (chain, _, _), generator = _first_split(fitting)
-    for place, shape in fitting.form.shapes.items():
+    kinds = list[Param]()
+    for place, block in enumerate(chain.blocks):
+        if isinstance(block, Filter):
+            chain = chain.replacing(place, _DirectForm(block.bends, block.taps))
+            kinds += [ranges["denominator"]] * len(block.bends) + [ranges["numerator"]] * len(block.taps)
+            continue
+        shape = fitting.form.shapes[place]
         if shape is None or (isinstance(shape, Spline) and not isinstance(shape.knots, tuple)):
             raise FreerunError("With ranges=, a spline has no knots to go by. Use fr.Sigmoids or fr.Polynomial.")
         chain = chain.replacing(place, Static(shape, (0.0,) * len(shape.names)))
-    kinds = list[Param]()
-    for block in chain.blocks:
-        if isinstance(block, Filter):
-            kinds += [ranges["denominator"]] * len(block.bends) + [ranges["numerator"]] * len(block.taps)
-        elif isinstance(block.shape, Curve):
-            kinds += block.shape.ranges.values()
-        else:
-            kinds += [ranges["curve"]] * len(block.values)
-
-    def step(x: Any, u: Any, p: Any) -> tuple[Signals, Signals, Signals]:
-        value = u.u
-        following = list[Any]()
-        for block, states in chain.with_values([*p, 0.0]).by_block(list(x)):
-            moved, value = _direct_form(block, states, value) if isinstance(block, Filter) else ([], block(value))
-            following += moved
-        return dict(zip(chain.states, following, strict=True)), {"y": value}, {}
-
-    graph = discrete_graph(step, dict.fromkeys(chain.states, 0.0), [replace(k, scale="linear") for k in kinds], ["u"])
-    records = [
-        replace(record, inputs=(np.pad(record.inputs[0], (chain.delay, 0))[: len(record)],), periodic=False)
-        for record in fitting.training.experiments
-    ]
-    task = Task(Simulator(graph), records, fitting.training.variances, threads=fitting.kernels.threads)
+        kinds += shape.ranges.values() if isinstance(shape, Curve) else [ranges["curve"]] * len(shape.names)
+    simulator = Simulator(chain.graph(0.0, [replace(kind, scale="linear") for kind in kinds]))
+    records = [replace(record, periodic=False) for record in fitting.training.experiments]
+    records = [replace(r, inputs=(np.pad(r.inputs[0], (chain.delay, 0))[: len(r)],)) for r in records]
+    task = Task(simulator, records, fitting.training.variances, threads=fitting.kernels.threads)
     lows, highs = np.array([(kind.low, kind.high) for kind in kinds]).T
 
     def first(size: int) -> Array:
@@ -129,12 +131,17 @@ def in_coefficients(method: Optimizer, fitting: Fitting, given: Any) -> tuple[li
 
     objective = portable_objective(task, HELD, np.zeros(len(kinds)), np.ones(len(kinds)), lows)
     result = _runs(method, objective, first, fitting.control).mapped(task.unknowns_at)
-    ends = [chain.with_values([*run.x.tolist(), 0.0]) for run in sorted(result.runs, key=lambda run: run.cost)]
-    for place in chain.filters:
-        for number, end in enumerate(ends):
-            direct = end.filters[place]
-            ends[number] = end.replacing(place, Filter.of(direct.taps, np.r_[1, -np.array(direct.bends)]))
-    return ends, result
+    trials = []
+    for run in sorted(result.runs, key=lambda run: run.cost):
+        end = chain.with_values(run.x.tolist())
+        for place, direct in end.filters.items():
+            end = end.replacing(place, Filter.of(direct.taps, np.r_[1, -np.array(direct.bends)]))
+        trials.append(Trial(scaled(end, fitting.scales, fitting.training)))
+    # These start at rest in the user's units, whose states are an affine function of the scaled ones.
+    best = trials[0].chain
+    _, (zero, one) = in_users_units(best, fitting.scales, fitting.training, np.ones((2, len(best.states))) * [[0], [1]])
+    trials[0] = Trial(best, starts=np.tile(zero / (zero - one), (len(fitting.final_fitter(best).records), 1)))
+    return trials, result
 
 
 def _runs(method: Optimizer, objective: Portable[Objective], first: Callable[[int], Array], control: Control) -> Result:
@@ -163,16 +170,6 @@ def _coefficients(scaled: Chain, like: Chain, fitting: Fitting) -> list[float]:
         else:
             values += fitting.random.normal(0, 0.5, len(own.values)).tolist()  # So that its output is of order one.
     return values
-
-
-def _direct_form(block: Filter, states: Sequence[Any], value: Any) -> tuple[list[Any], Any]:
-    """Transposed direct form II. It reads the bends and taps as the a and b of eq. 24."""
-    head, *following = *states, 0.0
-    output = block.taps[0] * value + head
-    for coefficients, signal in ((block.taps[1:], value), (block.bends, output)):
-        for place, coefficient in enumerate(coefficients):
-            following[place] = following[place] + coefficient * signal
-    return following, output
 
 
 def _stable(order: int, count: int, allowed: Param, random: np.random.Generator) -> Array:

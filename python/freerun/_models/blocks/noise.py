@@ -25,7 +25,7 @@ from .filters import Filter
 from .fitter import ChainFitter, Trial
 from .fitting import Fitting
 from .sizes import with_shape
-from .starts import Roots, StartGenerator, layout_of
+from .starts import Roots, StartGenerator
 
 _NODES = 7
 """Exact for the variance of a curve of up to degree 6. Each node is a copy of the curve in the graph."""
@@ -70,8 +70,7 @@ class NoisyChain(NamedTuple):
     def with_values(self, values: Sequence[Any]) -> "NoisyChain":
         count = len(self.chain.values)
         end = count + len(self.colour.values)
-        chain = self.chain.with_values(values[:count])
-        colour = self.colour.with_values(values[count:end])
+        chain, colour = self.chain.with_values(values[:count]), self.colour.with_values(values[count:end])
         return NoisyChain(chain, colour, values[end], tuple(values[end + 1 :]))
 
     @property
@@ -148,9 +147,8 @@ def _graph(model: NoisyChain, held: Sequence[float]) -> Graph:
     for a, variance in enumerate([1.0] * model.colour.states + [_FIRST_VARIANCE] * last):
         states |= {f"mean{a}": 0.0} | {f"cov{a} {b}": variance if a == b else 0.0 for b in range(a + 1)}
     ranges = model.chain.ranges()[len(held) :] + [WIDE] * (len(model.values) - len(model.chain.values))
-    return discrete_graph(
-        lambda x, u, p: _kalman_step(model.with_values([*held, *p]), x, u), states, ranges, ["u", "y", "seen"]
-    )
+    inputs = ["u", "y", "seen"]
+    return discrete_graph(lambda x, u, p: _kalman_step(model.with_values([*held, *p]), x, u), states, ranges, inputs)
 
 
 class Likelihood:
@@ -162,13 +160,12 @@ class Likelihood:
         """What a further value must save of the cost."""
 
     def _task(self, model: NoisyChain, held: tuple[float, ...]) -> Task:
-        key = (model.chain.form[1:], model.colour.form, len(model.shift), held)
+        key = (model.chain.form[1:], model.colour.order, len(model.shift), held)
         simulator = self.fitter.kernels.simulator(key, lambda: _graph(model, held))
         records = []
         for record in self.fitter.shifted(model.chain.delay):
-            assert record.measured is not None
             seen = record.shares()[:, 0] > 0
-            inputs = record.inputs[0], np.where(seen, record.measured[:, 0], 0), seen.astype(float)
+            inputs = record.inputs[0], np.where(seen, np.asarray(record.measured)[:, 0], 0), seen.astype(float)
             records.append(Experiment.of_inputs(*inputs, measured=np.zeros((len(record), 4))))
         # A task's cost is in percent, and the mean over its four outputs.
         return Task(simulator, records, np.full(4, 100 / 4), threads=self.fitter.kernels.threads)
@@ -178,7 +175,7 @@ class Likelihood:
         groups = defaultdict[Any, list[NoisyChain]](list)
         for model in models:
             held = tuple(model.chain.values) if is_chain_held else ()
-            groups[model.chain.form, model.colour.form, len(model.shift), held].append(model)
+            groups[model.chain.form, model.colour.order, len(model.shift), held].append(model)
         ends = []
         for (*_, held), group in groups.items():
             task = self._task(group[0], held)
@@ -269,7 +266,7 @@ class NoiseSearch:
     def _with_best_filters(self, best: NoisyChain) -> NoisyChain:
         """Output error can spend poles on a line of the noise, or put a zero on the wrong side of the curve."""
         for _ in range(_MOST_ROUNDS):
-            generator = StartGenerator(layout_of(best.chain), self._short.fitter, self._fitting.random)
+            generator = StartGenerator(best.chain.blocks, self._short.fitter, self._fitting.random)
             chains = list(generator.with_new_poles(best.chain, _NEIGHBOURS))
             roots = Roots.of(best.chain)
             for delay in sorted({roots.delay - 1, roots.delay, roots.delay + 1} & set(self._fitting.delays)):
@@ -286,9 +283,8 @@ class NoiseSearch:
 
     def _with_best_curve(self, best: NoisyChain) -> NoisyChain:
         """The bare curve is sharper than the blurred one, and may need to be larger, or to have its terms elsewhere."""
-        if self._stated is None:
-            shapes = [shape for sizes in _ANY_CURVE for shape in sizes]
-        else:
+        shapes = [shape for sizes in _ANY_CURVE for shape in sizes]
+        if self._stated:
             shapes = list(_ANY_CURVE[0] if self._stated == Spline() else self._stated.options())
         for shape in shapes:
             rival = self._with_curve(best, shape)

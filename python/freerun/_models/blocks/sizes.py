@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
+from numpy.random import Generator
 
 from ... import _core
 from ..._base.arrays import Array
 from ..._base.errors import FreerunError
 from ..._estimation.autocorrelation import autocorrelation_time
 from ..._estimation.holdout import held_out_blocks, size_penalty
+from .chain import Chain, Scales
 from .curves import Curve, Polynomial, Shape, Sigmoids, Spline, Static
 from .fitter import EXACT, SHORT, ChainFitter, Trial
-from .units import Scales
+from .form import Form
 
 _ANY_CURVE = (Polynomial().options()[:5], Sigmoids().options()[:4], Spline().options())
 """Beyond degree 5 or four sigmoids, a spline does the same with fewer local minima."""
@@ -25,20 +27,23 @@ _USERS_DRAWS, _USERS_STARTS = 400, 8
 """A draw of a user's curve costs a hundred evaluations of it, so many are drawn for each descent."""
 
 
-class SizeCriterion:
+class Selection:
     """Fits to three quarters of the blocks. A larger model must gain on the rest, and also pay `size_penalty`."""
 
-    def __init__(self, fitter: ChainFitter, has_choices: bool) -> None:
+    def __init__(self, fitter: ChainFitter, form: Form, scales: Scales, random: Generator) -> None:
+        self._stated, self._scales, self._random = form.shapes, scales, random
+        self._chosen: dict[int, Shape] = {}
         self._whole = self.fitter = self._held_out = fitter
         # With under four samples in a block, the held-out error is chance.
-        if has_choices and fitter.samples > 4 * _BLOCKS:
+        if form.has_choices and fitter.samples > 4 * _BLOCKS:
             is_measured = np.concatenate([record.shares()[:, 0] > 0 for record in fitter.records])
             ends = np.cumsum([len(record) for record in fitter.records])
             held = np.split(held_out_blocks(is_measured, _BLOCKS) % 4 == 2, ends[:-1])
-            self.fitter = fitter.weighted([~each for each in held])
-            self._held_out = fitter.weighted(held)
+            pairs = [(record, mask[:, None]) for record, mask in zip(fitter.records, held, strict=True)]
+            self.fitter = replace(fitter, records=[replace(r, weights=r.shares() * ~mask) for r, mask in pairs])
+            self._held_out = replace(fitter, records=[replace(r, weights=r.shares() * mask) for r, mask in pairs])
 
-    def fitted(self, trials: Sequence[Trial]) -> Trial:
+    def fitted(self, trials: list[Trial]) -> Trial:
         """The best of some starts, which are near their minima already."""
         best = self.fitter.descend(trials, 8)[:1] if len(trials) > 1 else trials
         return self.fitter.descend(best, 40, 1e-5)[0]
@@ -62,38 +67,23 @@ class SizeCriterion:
         # One of the same size must gain a little too, or equals would take turns for ever.
         return wins_held_out and gain > penalty * max(extra, 0.1)
 
-
-def _gain(new: float, old: float) -> float:
-    """log(old / new), with costs near rounding taken as equal."""
-    return math.log(min(max(old, 100 * EXACT), 1e300) / min(max(new, 100 * EXACT), 1e300))
-
-
-@dataclass
-class CurveChooser:
-    """Puts curves of the stated kinds, or the best of any kind, in place of those that a search was made with."""
-
-    stated: dict[int, Shape | None]
-    scales: Scales
-    criterion: SizeCriterion
-    random: np.random.Generator
-    chosen: dict[int, Shape] = field(default_factory=dict)
-
-    def choose(self, start: Trial) -> Trial:
-        for place, stated in self.stated.items():
+    def with_best_curves(self, start: Trial) -> Trial:
+        """Puts curves of the stated kinds, or the best of any kind, in place of those that a search was made with."""
+        for place, stated in self._stated.items():
             best = None
             for sizes in _ANY_CURVE if stated is None else [stated.options()]:
                 leader = self._best_size(start, place, sizes)
-                if best is None or self.criterion.prefers(leader[0], best[0]):
+                if best is None or self.prefers(leader[0], best[0]):
                     best = leader
                 if best[0].cost <= EXACT:
                     break
             assert best
-            start, self.chosen[place] = best
+            start, self._chosen[place] = best
         return start
 
-    def repeat(self, start: Trial) -> Trial:
+    def with_chosen_curves(self, start: Trial) -> Trial:
         """With the kinds and sizes that were chosen before."""
-        for place, shape in self.chosen.items():
+        for place, shape in self._chosen.items():
             start = self._with(start, place, shape)
         return start
 
@@ -106,39 +96,40 @@ class CurveChooser:
             if best.cost <= EXACT or size > chosen + patience:
                 break
             trial = self._with(min(start, best, key=lambda each: each.cost), place, sizes[size])
-            if self.criterion.prefers(trial, best):
+            if self.prefers(trial, best):
                 best, chosen = trial, size
         return best, sizes[chosen]
 
     def _with(self, trial: Trial, place: int, shape: Shape) -> Trial:
         if trial.chain.curves[place].shape == shape and isinstance(shape, Polynomial):
             return trial
-        z = self.criterion.fitter.signals(trial)[place]
-        return self.criterion.fitted(with_shape(trial, place, shape, z, self.scales, self.random))
+        z = self.fitter.signals(trial)[place]
+        return self.fitted(with_shape(trial, place, shape, z, self._scales, self._random))
 
 
-def with_shape(
-    trial: Trial, place: int, shape: Shape, z: Array, scales: Scales, random: np.random.Generator
-) -> list[Trial]:
+def _gain(new: float, old: float) -> float:
+    """log(old / new), with costs near rounding taken as equal."""
+    return math.log(min(max(old, 100 * EXACT), 1e300) / min(max(new, 100 * EXACT), 1e300))
+
+
+def with_shape(trial: Trial, place: int, shape: Shape, z: Array, scales: Scales, random: Generator) -> list[Trial]:
     """Starts with another kind of curve in one place, whose input was `z`."""
     z = z[:: max(len(z) // SHORT, 1)]
-    wanted = trial.chain.curves[place](z)
     if isinstance(shape, Curve):
-        return _with_users_curve(trial, place, shape, z, scales, random)
+        return [trial._replace(chain=own) for own in _with_users_curve(trial.chain, place, shape, z, scales, random)]
     # Most of the input then lies within (-1, 1), where powers are well conditioned.
     centre, width = float(z.mean()), 2 * float(z.std()) or 1.0
     if isinstance(shape, Spline) and isinstance(shape.knots, tuple):
         centre, width = -scales.u_centre / scales.u_width, 1 / scales.u_width
     shape = shape.placed((z - centre) / width)
-    curves = (Static(shape, values, centre, width) for values in shape.guesses((z - centre) / width, wanted))
-    return [trial._replace(chain=trial.chain.replacing(place, curve)) for curve in curves]
+    guesses = shape.guesses((z - centre) / width, trial.chain.curves[place](z))
+    return [trial._replace(chain=trial.chain.replacing(place, Static(shape, own, centre, width))) for own in guesses]
 
 
 def _with_users_curve(
-    trial: Trial, place: int, shape: Curve, z: Array, scales: Scales, random: np.random.Generator
-) -> list[Trial]:
+    chain: Chain, place: int, shape: Curve, z: Array, scales: Scales, random: Generator
+) -> list[Chain]:
     """The random values, and sizes of its input, that bring it nearest to the curve that is there."""
-    chain = trial.chain
     z = np.sort(z)[:: max(len(z) // 100, 1)]
     wanted = chain.curves[place](z)
     is_last = place == len(chain.blocks) - 1
@@ -168,7 +159,5 @@ def _with_users_curve(
     if not found:
         raise FreerunError("The curve is flat, or not finite, for all the values tried. Check it, and its ranges.")
     steady_gain = chain.filters[len(chain.blocks) - 1].steady_gain if chain.has_offset else 0.0
-    return [
-        trial._replace(chain=replace(chain.replacing(place, curve), offset=chain.offset + level * steady_gain))
-        for _, curve, level in sorted(found, key=lambda each: each[0])[:_USERS_STARTS]
-    ]
+    best = sorted(found, key=lambda each: each[0])[:_USERS_STARTS]
+    return [replace(chain.replacing(place, own), offset=chain.offset + level * steady_gain) for _, own, level in best]

@@ -20,6 +20,7 @@ from .form import Order
 
 Factor: TypeAlias = tuple[float, ...]
 """A real polynomial of degree one or two in the delay, with coefficients of rising delay."""
+Share: TypeAlias = tuple[Factor, ...]
 
 _UNIT_DELAY: Factor = (0.0, 1.0)
 _DRAWS_PER_SPLIT = 6
@@ -80,9 +81,7 @@ def _as_real(factor: Factor) -> list[Factor]:
     return [(1.0, -root), (1.0, -0.9 * root)]
 
 
-def _allotted(
-    factors: Sequence[Factor], degrees: Sequence[int], random: np.random.Generator
-) -> tuple[tuple[Factor, ...], ...]:
+def _allotted(factors: list[Factor], degrees: Sequence[int], random: np.random.Generator) -> tuple[Share, ...]:
     """A random share for each filter. A pair with no room is made real, and what then has none is left out."""
     shares: list[list[Factor]] = [[] for _ in degrees]
     rooms = list(degrees)
@@ -108,20 +107,19 @@ def _filter(order: Order, poles: Sequence[Factor], zeros: Sequence[Factor]) -> F
     return Filter.of(numerator[: order[1] + 1], denominator[: order[0] + 1])
 
 
-def layout_of(chain: Chain) -> list[Order | Static]:
-    return [block.order if isinstance(block, Filter) else block for block in chain.blocks]
-
-
 class StartGenerator:
-    """Makes chains of one layout, with filters scaled so that the signals between the blocks are of unit size."""
+    """Makes chains of one layout, with filters scaled so that the signals between the blocks are of unit size.
 
-    def __init__(self, layout: Sequence[Order | Static], fitter: ChainFitter, random: np.random.Generator) -> None:
+    The layout has a curve in each curve's place, and an order or a filter of that order in each filter's.
+    """
+
+    def __init__(self, layout: Sequence[Order | Block], fitter: ChainFitter, random: np.random.Generator) -> None:
         self._layout = layout
-        self._random = random
-        self._orders = [part for part in layout if not isinstance(part, Static)]
+        self.random = random
+        self._orders = [p.order if isinstance(p, Filter) else p for p in layout if not isinstance(p, Static)]
         record = fitter.shifted(0)[0]
-        assert record.measured is not None
-        signals = record.inputs[0], np.nan_to_num(record.measured[:, 0] - np.nanmean(record.measured))
+        y = np.asarray(record.measured)[:, 0]
+        signals = record.inputs[0], np.nan_to_num(y - np.nanmean(y))
         self._input, self._output = (np.fft.rfft(signal)[1:] * 2**0.5 / len(record) for signal in signals)
         self._delays = np.exp(-2j * np.pi * np.arange(1, len(self._input) + 1) / len(record))
         """The values of 1 / z at which those two spectra are."""
@@ -130,10 +128,18 @@ class StartGenerator:
         """Every way to share the roots among the filters or, if there are more than `most`, some at random."""
         poles, zeros = zip(*self._orders, strict=True)
         draws = range(_DRAWS_PER_SPLIT * min(most, len(poles) ** (len(roots.poles) + len(roots.zeros))))
-        splits = dict.fromkeys(
-            (_allotted(roots.poles, poles, self._random), _allotted(roots.zeros, zeros, self._random)) for _ in draws
+        drawn = (
+            (_allotted(roots.poles, poles, self.random), _allotted(roots.zeros, zeros, self.random)) for _ in draws
         )
-        return [self.scaled(list(map(_filter, self._orders, *split)), roots.delay) for split in list(splits)[:most]]
+        splits = list(dict.fromkeys(drawn))[:most]
+        return [self.scaled(list(map(_filter, self._orders, *split)), roots.delay) for split in splits]
+
+    def resplits(self, chain: Chain, delays: range) -> list[Trial]:
+        """Splits of a fitted chain's own roots, which are far truer than a linear model's. Some have nearby delays."""
+        roots, starts = Roots.of(chain), []
+        for delay in range(max(roots.delay - 2, delays.start), min(roots.delay + 2, delays.stop)):
+            starts += self.splits(roots.delayed(delay), _SPLITS // (2 if delay == roots.delay else 8))
+        return starts
 
     def at_random(self, count: int, delay: int, like: Chain | None = None) -> list[Trial]:
         """With `like`, each keeps some of that chain's poles, and maybe a whole filter."""
@@ -144,23 +150,23 @@ class StartGenerator:
     def _random_filter(self, order: Order, like: Filter | None) -> Filter:
         bends = self._random_bends(order[0], like)
         # Half have taps that fall away, as a filter with few zeros has.
-        taps = self._random.normal(size=order[1] + 1) * self._random.choice([0.3, 1]) ** np.arange(order[1] + 1)
-        if like and like.order == order and self._random.random() < _KEEP_FILTER:
+        taps = self.random.normal(size=order[1] + 1) * self.random.choice([0.3, 1]) ** np.arange(order[1] + 1)
+        if like and like.order == order and self.random.random() < _KEEP_FILTER:
             return like
         return Filter(bends, tuple(taps.tolist()))
 
     def _random_bends(self, count: int, like: Filter | None) -> tuple[float, ...]:
         """For that many poles: some of those of `like`, and the rest at random."""
-        kept = [f for f in factors_of(like.denominator) if self._random.random() < _KEEP_POLE] if like else []
-        (poles,) = _allotted([*kept, *(self._random_pole() for _ in range(count))], [count], self._random)
+        kept = [f for f in factors_of(like.denominator) if self.random.random() < _KEEP_POLE] if like else []
+        (poles,) = _allotted([*kept, *(self._random_pole() for _ in range(count))], [count], self.random)
         return _filter((count, 0), poles, ()).bends
 
     def _random_pole(self) -> Factor:
         """Real or a pair, with a time constant of up to 50 samples. Most are of low frequency, as in sampled plants."""
-        radius = 1 - np.exp(self._random.uniform(np.log(0.02), np.log(0.8)))
-        if self._random.random() < 0.5:
-            return 1.0, -radius if self._random.random() < 0.75 else radius
-        return 1.0, -2 * radius * np.cos(np.pi * self._random.random() ** 2), radius**2
+        radius = 1 - np.exp(self.random.uniform(np.log(0.02), np.log(0.8)))
+        if self.random.random() < 0.5:
+            return 1.0, -radius if self.random.random() < 0.75 else radius
+        return 1.0, -2 * radius * np.cos(np.pi * self.random.random() ** 2), radius**2
 
     def scaled(self, filters: list[Filter], delay: int, is_curved: bool = False) -> Trial:
         """With `is_curved`, the curves are random too, so that a system with no linear part is not missed."""
@@ -170,7 +176,7 @@ class StartGenerator:
         for place, part in enumerate(self._layout):
             if isinstance(part, Static):
                 # Half the signal's size is enough to turn a straight curve back on itself.
-                changes = self._random.normal(0, 0.5 if is_curved else 0, len(part.values))
+                changes = self.random.normal(0, 0.5 if is_curved else 0, len(part.values))
                 blocks.append(part.with_values((part.values + changes).tolist()))
                 continue
             block = next(rest)
@@ -211,7 +217,7 @@ class Multistart:
 
     def __init__(self, fitter: ChainFitter, random: np.random.Generator) -> None:
         self._fitter = fitter
-        self._random = random
+        self.random = random
         self.short = fitter.excerpt(SHORT)
         self.finalists: list[Trial] = []
         """Of every race so far, best first."""
@@ -220,13 +226,13 @@ class Multistart:
 
     def run(self, layout: Sequence[Order | Static], linear: Roots, delays: range, reserve: float) -> Trial:
         """From the `linear` model's roots, in rounds until one gains nothing or only `reserve` seconds are left."""
-        generator = StartGenerator(layout, self.short, self._random)
+        generator = StartGenerator(layout, self.short, self.random)
         best = self.race([*generator.splits(linear, _SPLITS), *generator.at_random(RANDOM_STARTS // 3, linear.delay)])
         for _ in range(_MOST_ROUNDS):
             if best.cost <= EXACT or not self._fitter.kernels.has_more_than(reserve):
                 break
             before = best.cost
-            best = self.race(self.resplit(best, layout, delays), best)
+            best = self.race(generator.resplits(best.chain, delays), best)
             if best.cost > EXACT:
                 starts = generator.at_random(RANDOM_STARTS, best.chain.delay, like=best.chain)
                 starts += generator.at_random(RANDOM_STARTS, best.chain.delay)
@@ -237,16 +243,7 @@ class Multistart:
                 break
         return best
 
-    def resplit(self, best: Trial, layout: Sequence[Order | Static], delays: range) -> list[Trial]:
-        """Splits of the best chain's own roots, which are far truer than a linear model's. Some have nearby delays."""
-        generator = StartGenerator(layout, self.short, self._random)
-        roots = Roots.of(best.chain)
-        starts = []
-        for delay in range(max(roots.delay - 2, delays.start), min(roots.delay + 2, delays.stop)):
-            starts += generator.splits(roots.delayed(delay), _SPLITS // (2 if delay == roots.delay else 8))
-        return starts
-
-    def race(self, starts: Sequence[Trial], best: Trial | None = None) -> Trial:
+    def race(self, starts: list[Trial], best: Trial | None = None) -> Trial:
         """A curve that starts straight is solved for in the first step, so three are enough to rank the starts."""
         trials = self.short.descend(starts, 3)
         self.leader = self.leader or trials[0]
@@ -254,12 +251,10 @@ class Multistart:
         # Copies of one minimum are dropped, and so is a trial that is too far behind to catch up.
         distinct = [t for n, t in enumerate(trials) if n == 0 or t.cost > (1 + _SAME_MINIMUM / 10) * trials[n - 1].cost]
         distinct = [t for t in distinct[:_FINALISTS] if t.cost <= 30 * distinct[0].cost + EXACT]
-        finalists = (
-            self._fitter.descend(distinct, 25) if self._fitter is self.short else self._fitter.adopt(distinct, 25)
-        )
+        finalists = (self._fitter.descend if self._fitter is self.short else self._fitter.adopt)(distinct, 25)
         if best is None or finalists[0].cost < best.cost:
             # Near an exact fit, rounding in a finite difference would stall the descent.
-            best = finalists[0] = self._fitter.descend(finalists[:1], 100, 1e-5, is_final=finalists[0].cost < 1e-4)[0]
+            best = finalists[0] = self._fitter.descend(finalists[:1], 100, 1e-5, exact=finalists[0].cost < 1e-4)[0]
         self.finalists = sorted([*self.finalists, *finalists], key=lambda trial: trial.cost)
         self.leader = self.finalists[0]
         self._fitter.kernels.control.progress.show("Searching", best=best.cost)
