@@ -2,7 +2,6 @@
 sets the ranges.
 """
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._base.arrays import Array
-from .._base.errors import FreerunError, FreerunWarning, Interrupted, unknown_name, warn
+from .._base.errors import FreerunError, Interrupted, muted, unknown_name, warn
 from .._base.param import Param, Value, ValueLike, as_value
 from .._data import Data, Ports, Records, as_records, clock_of, signals_of
 from .._models.whitebox import ODE
@@ -83,7 +82,7 @@ def oscillator(
     Args:
         force: What the model adds to the damper and the spring.
         rates: The derivative of each state that it adds.
-        defaults: The parameters that it adds.
+        defaults: The parameters that it adds. The linear fit is made only if one of their ranges needs it.
     """
     observed: tuple[Any, ...] = tuple(observe) if isinstance(observe, list | tuple) else (observe,)
     for name in observed:
@@ -91,7 +90,25 @@ def oscillator(
             raise unknown_name("motion to observe", name, MOTIONS)
     if not observed or len(set(observed)) < len(observed):
         raise FreerunError(f"observe must name one or more of {list(MOTIONS)}, once each, not {observe!r}.")
-    states, params = _resolved(["y", "v", *rates], _LINEAR | {**defaults}, values, data, observed)
+
+    states, defaults = ["y", "v", *rates], _LINEAR | {**defaults}
+    for name in values.keys() - defaults.keys() - set(states):
+        raise unknown_name("parameter or state", name, [*defaults, *states])
+    given = {n: as_value(value, f"{'State' if n in states else 'Parameter'} {n!r}") for n, value in values.items()}
+    for name in given.keys() & {"m", "n", "z_ref", "vs"}:
+        if (value.low if isinstance(value := given[name], Param) else value) <= 0:
+            raise FreerunError(f"Parameter {name!r} must be above zero, but is {values[name]!r}.")
+    records = None if data is None else as_records(data)
+    params: dict[str, Any] = {name: given.get(name, default) for name, default in defaults.items()}
+    if missing := [name for name, value in params.items() if callable(value)]:
+        if records is None:
+            raise FreerunError(
+                f"There is no value for {missing}, and no data to find ranges from. Pass the data as the first "
+                f"argument, or give each a number or a range, as in {missing[0]}=(low, high)."
+            )
+        scales = _scales_of(records, observed, given)
+        params |= {name: params[name](scales) for name in missing}
+    initial = {name: given.get(name, 0.0) for name in states}
 
     def hidden(x: Any, u: Any, p: Any) -> dict[str, Any]:
         return {"restoring_force": p.c * x.v + p.k * x.y + force(x, p)}
@@ -106,31 +123,7 @@ def oscillator(
         motions = dict(zip(MOTIONS, (x.y, x.v, acceleration(x, u, p)), strict=True))
         return {name: motions[name] for name in observed}
 
-    return ODE(equations, states, params, ["force"], outputs, hidden=hidden, integrator=integrator, substeps=substeps)
-
-
-def _resolved(
-    states: list[str], defaults: Mapping[str, Default], values: Mapping[str, Any], data: Any, observed: tuple[str, ...]
-) -> tuple[dict[str, ValueLike], dict[str, ValueLike]]:
-    """The initial states and the parameters. The linear fit is made only if some range needs it."""
-    for name in values.keys() - defaults.keys() - set(states):
-        raise unknown_name("parameter or state", name, [*defaults, *states])
-    given = {n: as_value(value, f"{'State' if n in states else 'Parameter'} {n!r}") for n, value in values.items()}
-    for name in given.keys() & {"m", "n", "z_ref", "vs"}:
-        if (value.low if isinstance(value := given[name], Param) else value) <= 0:
-            raise FreerunError(f"Parameter {name!r} must be above zero, but is {values[name]!r}.")
-
-    records = None if data is None else as_records(data)
-    params: dict[str, Any] = {name: given.get(name, default) for name, default in defaults.items()}
-    if missing := [name for name, value in params.items() if callable(value)]:
-        if records is None:
-            raise FreerunError(
-                f"There is no value for {missing}, and no data to find ranges from. Pass the data as the first "
-                f"argument, or give each a number or a range, as in {missing[0]}=(low, high)."
-            )
-        scales = _scales_of(records, observed, given)
-        params |= {name: params[name](scales) for name in missing}
-    return {name: given.get(name, 0.0) for name in states}, params
+    return ODE(equations, initial, params, ["force"], outputs, hidden=hidden, integrator=integrator, substeps=substeps)
 
 
 def _scales_of(records: list[Data], observed: tuple[str, ...], given: Mapping[str, Value]) -> Scales:
@@ -169,16 +162,14 @@ def _scales_of(records: list[Data], observed: tuple[str, ...], given: Mapping[st
 
     linear = ODE(equations, start, unknowns, ["force"], lambda x, u, p: {n: motion(x, u, p)[n] for n in observed})
     # What the linear fit has to say of the records, the user's own fit will say again.
-    with warnings.catch_warnings(action="ignore", category=FreerunWarning):
+    with muted():
         try:
             fitted = linear.fit(records, seed=0, progress=False)
         except Interrupted:
             raise KeyboardInterrupt from None  # Its best so far is not the model that was asked for.
         whole = ODE(equations, fitted.initial[0], fitted.params, ["force"], motion)
-        runs = [
-            whole.simulate(Data(u, t=record.t, periodic=record.periodic), initial=initial)
-            for record, u, initial in zip(records, forces, fitted.initial, strict=True)
-        ]
+        driven = (Data(u, t=record.t, periodic=record.periodic) for record, u in zip(records, forces, strict=True))
+        runs = [whole.simulate(own, initial=initial) for own, initial in zip(driven, fitted.initial, strict=True)]
     assert fitted.report
     if (nmse := min(fitted.report.nmse.values())) > _POOR_FIT:
         warn(

@@ -1,5 +1,12 @@
-"""Each benchmark's training and test records: read from its source or, for Bouc-Wen, simulated as specified."""
+"""Each benchmark's training and test records: taken from its publisher's archive, or simulated as it specifies."""
 
+import hashlib
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,7 +16,6 @@ from .._base.arrays import Array
 from .._base.errors import FreerunError, finite_number, whole_number
 from .._data import Data
 from .._models.whitebox import ODE
-from ._archives import Archive, local_table, matlab_file
 
 _Test = TypeVar("_Test")
 
@@ -47,6 +53,17 @@ class ProcessNoiseBenchmark(NamedTuple):
     """Of 16,384 samples each, with the process noise switched off."""
 
 
+class Archive(NamedTuple):
+    folder: str
+    """Where its files lie under FREERUN_DATA."""
+    url: str
+    sha256: str | Mapping[str, str] | None
+    """The archive's checksum or, where that is not known, one for each file that is read from it.
+
+    None is for a lone file that is in no archive, and whose checksum is not known either.
+    """
+
+
 TANKS = Archive(
     "cascaded_tanks",
     "https://data.4tu.nl/file/d4810b78-6cdd-48fe-8950-9bd601e5f47f/3b697e42-01a4-4979-a370-813a456c36f5",
@@ -78,6 +95,8 @@ CIRCUIT_2009 = Archive(
     "http://www.ee.kth.se/~hjalmars/ifac_tc11_benchmarks/2009_wienerhammerstein/WienerHammerBenchMark.mat",
     None,
 )
+_MOST_NESTING = 3
+"""Archives within archives. The bound stops one that holds itself."""
 DT = 1 / 750
 _OVERSAMPLING = 20
 _PARAMS = {"m": 2.0, "c": 10.0, "k": 5e4, "alpha": 5e4, "beta": 1e3, "gamma": 0.8, "delta": -1.1}
@@ -94,7 +113,7 @@ def cascaded_tanks() -> Benchmark[Data]:
 
     By M. Schoukens, P. Mattsson, T. Wigren and J.-P. Noël, under CC BY-SA 4.0: doi 10.4121/12960104.
     """
-    arrays = matlab_file(TANKS, "dataBenchmark.mat")
+    arrays = _matlab_file(TANKS, "dataBenchmark.mat")
     return Benchmark(*(Data(arrays[f"u{part}"], arrays[f"y{part}"], dt=4.0, hold="zoh") for part in ("Est", "Val")))
 
 
@@ -108,7 +127,7 @@ def bouc_wen(*, seed: int | None = 0) -> Benchmark[BoucWenTests]:
     """
 
     def record(kind: str, periodic: bool) -> Data:
-        u, y = (matlab_file(BOUC_WEN, f"{name}.mat")[name] for name in (f"uval_{kind}", f"yval_{kind}"))
+        u, y = (_matlab_file(BOUC_WEN, f"{name}.mat")[name] for name in (f"uval_{kind}", f"yval_{kind}"))
         return Data(u, y, dt=DT, hold="smooth", periodic=periodic)
 
     return Benchmark(bouc_wen_record(seed=seed), BoucWenTests(record("multisine", True), record("sinesweep", False)))
@@ -122,7 +141,7 @@ def silverbox() -> Benchmark[SilverboxTests]:
 
     By T. Wigren and J. Schoukens, European Control Conference 2013.
     """
-    arrays = matlab_file(SILVERBOX, "SNLS80mV.mat")
+    arrays = _matlab_file(SILVERBOX, "SNLS80mV.mat")
 
     def part(start: int, stop: int) -> Data:
         return Data(arrays["V1"][start:stop], arrays["V2"][start:stop], dt=1 / 610.35, hold="smooth")
@@ -138,8 +157,10 @@ def wiener_hammerstein() -> Benchmark[Data]:
 
     By J. Schoukens, J. Suykens and L. Ljung, IFAC Symposium on System Identification 2009.
     """
-    if (table := local_table(CIRCUIT_2009, "WienerHammerBenchmark.csv", range(2))) is None:
-        arrays = matlab_file(CIRCUIT_2009, "WienerHammerBenchMark.mat")
+    if path := _local(CIRCUIT_2009, "WienerHammerBenchmark.csv"):
+        table = np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(2))
+    else:
+        arrays = _matlab_file(CIRCUIT_2009, "WienerHammerBenchMark.mat")
         table = np.c_[arrays["uBenchMark"], arrays["yBenchMark"]]
     whole = Data(*table.T, dt=1 / 51_200)
     return Benchmark(whole[5200:105_200], whole[105_200:184_000])
@@ -154,15 +175,15 @@ def wiener_hammerstein_process_noise() -> ProcessNoiseBenchmark:
     By M. Schoukens and J.-P. Noël, under CC BY-SA 4.0: doi 10.4121/12952124.
     """
 
-    def columns(name: str) -> list[Array]:
-        return [matlab_file(PROCESS_NOISE, name)["dataMeas"][signal].item() for signal in "uy"]
-
-    def records(inputs: Array, outputs: Array) -> list[Data]:
+    def records(name: str, table: Path | None = None) -> list[Data]:
+        if table:
+            inputs, outputs = np.hsplit(np.loadtxt(table, delimiter=",", skiprows=1, usecols=range(10, 30)), 2)
+        else:
+            inputs, outputs = (_matlab_file(PROCESS_NOISE, name)["dataMeas"][signal].item() for signal in "uy")
         return [Data(u, y, dt=1 / 78_125) for u, y in zip(inputs.T, outputs.T, strict=True)]
 
-    table = local_table(PROCESS_NOISE, "WH_EstimationExample.csv", range(10, 30))
-    train = columns("WH_EstimationExample.mat") if table is None else np.hsplit(table, 2)
-    return ProcessNoiseBenchmark(records(*train), ProcessNoiseTests(*records(*columns("WH_TestDataset.mat"))))
+    train = records("WH_EstimationExample.mat", _local(PROCESS_NOISE, "WH_EstimationExample.csv"))
+    return ProcessNoiseBenchmark(train, ProcessNoiseTests(*records("WH_TestDataset.mat")))
 
 
 def bouc_wen_record(
@@ -204,10 +225,9 @@ def bouc_wen_record(
     if force.size != len(force) or len(force) < 2:
         raise FreerunError(f"force must be one channel of two or more samples, but has shape {force.shape}.")
 
-    force = force.ravel()
-    clean = np.tile(_bouc_wen_samples(force, periodic), periods)
+    clean = np.tile(_bouc_wen_samples(force.ravel(), periodic), periods)
     measured = clean + random.normal(0, noise, len(clean))
-    return Data(np.tile(force, periods), measured, dt=DT, hold="smooth", periodic=periodic)
+    return Data(np.tile(force.ravel(), periods), measured, dt=DT, hold="smooth", periodic=periodic)
 
 
 def _bouc_wen_samples(force: Array, periodic: bool) -> Array:
@@ -226,11 +246,8 @@ def _bouc_wen_samples(force: Array, periodic: bool) -> Array:
 
 def _bouc_wen_run(force: Array, periodic: bool) -> Array:
     def equations(x: Any, u: Any, p: Any) -> dict[str, Any]:
-        return {
-            "y": x.v,
-            "v": (u.force - p.c * x.v - p.k * x.y - x.z) / p.m,
-            "z": p.alpha * x.v - p.beta * (p.gamma * np.abs(x.v) * x.z + p.delta * x.v * np.abs(x.z)),
-        }
+        z_rate = p.alpha * x.v - p.beta * (p.gamma * np.abs(x.v) * x.z + p.delta * x.v * np.abs(x.z))
+        return {"y": x.v, "v": (u.force - p.c * x.v - p.k * x.y - x.z) / p.m, "z": z_rate}
 
     # The step is left to be checked: from a few kilonewtons on, one a sample errs by more than the noise.
     system = ODE(equations, dict.fromkeys("yvz", 0.0), _PARAMS, ["force"], ["y"], integrator="rk4")
@@ -238,3 +255,60 @@ def _bouc_wen_run(force: Array, periodic: bool) -> Array:
     if not np.isfinite(response).all():
         raise FreerunError(f"The system diverges under a force that peaks at {np.abs(force).max():.4g} N. Lower it.")
     return response
+
+
+def _matlab_file(archive: Archive, name: str) -> dict[str, Any]:
+    import scipy.io
+
+    return dict(scipy.io.loadmat(io.BytesIO(_content(archive, name)), squeeze_me=True))
+
+
+def _local(archive: Archive, name: str) -> Path | None:
+    """The file, if FREERUN_DATA has it."""
+    root = os.environ.get("FREERUN_DATA")
+    return path if root and (path := Path(root).expanduser() / archive.folder / name).is_file() else None
+
+
+def _content(archive: Archive, name: str) -> bytes:
+    if local := _local(archive, name):
+        return local.read_bytes()
+
+    import pooch
+
+    advice = f"Unpack it by hand, and set FREERUN_DATA to a folder that holds {archive.folder}/{name}."
+    whole, own = (None, archive.sha256[name]) if isinstance(archive.sha256, Mapping) else (archive.sha256, None)
+    cached = f"{archive.folder}.zip" if archive.sha256 else name
+    try:
+        path = Path(pooch.retrieve(archive.url, whole, fname=cached, path=pooch.os_cache("freerun")))
+    except (OSError, ValueError) as error:
+        raise FreerunError(f"Could not download {archive.url}: {error}\n{advice}") from error
+    if archive.sha256 is None:
+        if (content := path.read_bytes()).startswith(b"MATLAB"):
+            return content
+        path.unlink()
+        raise FreerunError(f"The download from {archive.url} is not a MATLAB file.\n{advice}")
+
+    fault = f"holds no {name}"
+    try:
+        for content in _members(path, name, _MOST_NESTING):
+            if own in (None, found := hashlib.sha256(content).hexdigest()):
+                return content
+            fault = f"holds a {name} whose SHA256 is {found}, not {own}"
+    except (zipfile.BadZipFile, zlib.error) as error:
+        fault = f"is not a sound zip archive ({error})"
+    path.unlink(missing_ok=True)  # Or every later call would take it from the cache.
+    raise FreerunError(f"The download from {archive.url} {fault}.\n{advice}")
+
+
+def _members(source: Path | io.BytesIO, name: str, nesting: int) -> Iterator[bytes]:
+    """Every file called `name`, in any folder, and then in any archive within this one."""
+    with zipfile.ZipFile(source) as files:
+        yield from (files.read(member) for member in files.namelist() if PurePosixPath(member).name == name)
+        for member in files.namelist():
+            # macOS adds a "._name.zip" of metadata beside each archive.
+            if (
+                nesting
+                and member.lower().endswith(".zip")
+                and zipfile.is_zipfile(inner := io.BytesIO(files.read(member)))
+            ):
+                yield from _members(inner, name, nesting - 1)

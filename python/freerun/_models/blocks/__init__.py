@@ -2,7 +2,7 @@
 
 A `chain.Chain` of `filters` and `curves` is a difference equation, so the engine runs it. `estimation.fit` is the
 way into a fit. A `fitter` fits chains to some records. In `fitting`, the default search races many `starts`, and
-`sizes` settles the curves. `noise` refits by likelihood, and `named` is for the population optimisers.
+`form` settles the curves. `noise` refits by likelihood.
 """
 
 from .model import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein

@@ -163,7 +163,9 @@ def in_users_units(chain: Chain, scales: Scales, training: Training, states: Any
                 gain = 1 / (width * after.width)
             blocks.append(replace(block, lift=0.0).scaled(gain))
             centre, width = gain * block.steady_gain * (centre - width * block.lift), gain * width
-            offset = scales.y_centre + scales.y_width * chain.offset - centre if after is None else 0.0
+            # A built-in curve takes the output's offset into its own level, if the filter after it passes a constant.
+            if after is None and (chain.curves[place - 1].is_users or not _unit(block)[1]):
+                offset = scales.y_centre + scales.y_width * chain.offset - centre
         elif block.is_users:
             blocks.append(Static(block.shape, block.values))
             centre, width = -block.level / block.height, 1 / block.height
@@ -171,7 +173,7 @@ def in_users_units(chain: Chain, scales: Scales, training: Training, states: Any
             seeing = block.seeing(centre, width)
             centre, width = _output_scale(chain, place, scales, training)
             blocks.append(seeing.giving(centre, width))
-    return Chain(tuple(blocks), chain.delay, 0.0 if _has_level(chain) else offset), states
+    return Chain(tuple(blocks), chain.delay, offset), states
 
 
 def scaled(chain: Chain, scales: Scales, training: Training) -> Chain:
@@ -198,21 +200,15 @@ def _unit(block: Filter) -> tuple[float, bool]:
     return float(np.copysign(peak, block.numerator[np.argmax(sizes > 0.1 * sizes.max())])) or 1.0, False
 
 
-def _has_level(chain: Chain) -> bool:
-    """Whether the last curve can take the output's offset into its own level."""
-    last = chain.blocks[-1]
-    return isinstance(last, Static) or (not chain.curves[max(chain.curves)].is_users and _unit(last)[1])
-
-
 def _output_scale(chain: Chain, place: int, scales: Scales, training: Training) -> tuple[float, float]:
     """The centre and width of a built-in curve's output."""
     rest = chain.blocks[place + 1 :]
     if not rest:
         return scales.y_centre, scales.y_width
     assert isinstance(rest[0], Filter)
-    unit = _unit(rest[0])[0]
+    unit, is_steady = _unit(rest[0])
     if len(rest) == 1:
-        return scales.y_centre + scales.y_width * chain.offset if _has_level(chain) else 0.0, scales.y_width * unit
+        return scales.y_centre + scales.y_width * chain.offset if is_steady else 0.0, scales.y_width * unit
     if isinstance(rest[1], Static) and rest[1].is_users:
         return 0.0, unit / rest[1].width
     # Between two built-in curves nothing sets the scale, so the first keeps the input's mean and spread.

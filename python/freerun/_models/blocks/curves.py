@@ -16,7 +16,7 @@ from ..._data.experiment import Experiment
 from ..._engine.equations import traced
 from ..._engine.graph import DISCRETE, Graph
 from ..._engine.simulator import Setup, Simulator
-from ..._tracing import Traced
+from ..._tracing import Traced, replayed
 
 _NODES_IN_MEAN = 60
 """Gauss-Hermite nodes. Quadrature converges slowly across a kink, such as a saturation's."""
@@ -41,10 +41,6 @@ class Shape(ABC):
     def options(self) -> Sequence["Shape"]:
         """Itself or, if its size is left out, each that may be chosen."""
         return [self]
-
-    def placed(self, z: Array) -> "Shape":
-        """Suited to an input with those values."""
-        return self
 
     def folded(self, curve: "Static") -> "Static":
         """The same curve, with its centre, width, level and height taken into its values."""
@@ -171,8 +167,6 @@ class Spline(Shape):
 
         The outer 0.1 % of the data at each end is too sparse to carry a knot.
         """
-        if isinstance(self.knots, tuple):
-            return self
         by_share = np.quantile(z, np.linspace(0.001, 0.999, self.knots))
         return Spline((by_share + np.linspace(by_share[0], max(by_share[-1], by_share[0] + 1e-6), self.knots)) / 2)
 
@@ -187,8 +181,7 @@ _BUILT_IN: dict[str, Any] = {"polynomial": Polynomial, "sigmoids": Sigmoids, "sp
 @lru_cache(maxsize=64)
 def _pieces(knots: tuple[float, ...]) -> Array:
     """From the values at the knots to the slope at each end, and the jump in the cubic term at all but the last."""
-    count = len(knots)
-    widths = np.diff(knots)
+    count, widths = len(knots), np.diff(knots)
     chords = np.diff(np.eye(count), axis=0) / widths[:, None]
     system = np.diag(2 * (widths[:-1] + widths[1:])) + np.diag(widths[1:-1], 1)[: count - 2, : count - 2]
     curvatures = np.zeros((count, count))
@@ -226,13 +219,8 @@ class Curve(Shape):
         if not isinstance(z, Traced):
             run = self._simulator.run(Experiment.of_inputs(np.ravel(z)), Setup(("zoh",)), known)
             return run.outputs.reshape(np.shape(z))
-        lines: list[Traced] = []
-        for kind, detail in self._graph.nodes:
-            if kind in ("number", "param", "input"):
-                lines.append(Traced.of({"number": detail, "input": z}.get(kind, known.get(detail)), z.listing))
-            else:
-                lines.append(lines[detail[0]].apply(kind, *(lines[place] for place in detail[1:])))
-        return lines[self._graph.outputs[0][1]]
+        nodes = replayed(self._graph.nodes, z.listing, lambda _, node: z if node[0] == "input" else known[node[1]])
+        return nodes[self._graph.outputs[0][1]]
 
     @cached_property
     def _simulator(self) -> Simulator:

@@ -8,18 +8,22 @@ log area ratio, and a pole's distance from the unit circle is searched on a log 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from ..._base.arrays import Array
 
+HIGHEST_ORDER = 30
+"""Beyond it, polynomial coefficients no longer give the roots in double precision."""
 MOST_BEND = 16.0
 """1 - tanh(16) is 3e-14, about the least that rounding tells from the edge of stability."""
 _REWEIGHTINGS = 6
 """The reduced filter only starts a descent, so Sanathanan-Koerner need not converge."""
 DELAYS = np.exp(-1j * np.pi * np.r_[np.geomspace(1e-5, 1e-2, 100, endpoint=False), np.linspace(0.01, 0.999, 500)])
 """Values of 1 / z around the unit circle, close together at low frequencies."""
+Order: TypeAlias = tuple[int, int]
+"""Poles and zeros."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,7 @@ class Filter:
         return type(self)(tuple(values[: len(self.bends)]), tuple(values[len(self.bends) :]), self.lift)
 
     @property
-    def order(self) -> tuple[int, int]:
-        """How many poles and zeros it has."""
+    def order(self) -> Order:
         return len(self.bends), len(self.taps) - 1
 
     @property

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +16,11 @@ from ..._data.spectrum import checked_cycles
 from ..._engine.builder import Builder
 from ..._engine.formulas import USUAL_DIGITS, Formulas, total
 from ..._engine.system import System
-from ..._io.model_file import restored
-from ..._tracing import Traced
+from ..._io.json import restored
 from ..lags import LONGEST_LAG
 from .chain import Block, Chain
 from .curves import Polynomial, Spline, Static, restored_shape
-from .filters import Filter
-from .form import HIGHEST_ORDER
+from .filters import HIGHEST_ORDER, Filter
 
 # In training ranges: how far outside its own a state may start.
 _ROOM = 3.0
@@ -86,15 +84,15 @@ class Fitted:
         for place, (block, own) in enumerate(chain.by_block(states)):
             if place:
                 build.hidden(f"z{place}", signal)
-            traced = block.with_values([params[f"block {place} {index}"] for index in range(len(block.values))])
-            if isinstance(traced, Static):
-                frame: dict[str, Any] = {key: params[f"block {place} {key}"] for key in _FRAME}
-                signal = replace(traced, **frame)(signal)
+            values: Any = tuple(params[f"block {place} {index}"] for index in range(len(block.values)))
+            if isinstance(block, Static):
+                frame: list[Any] = [params[f"block {place} {key}"] for key in _FRAME]
+                signal = Static(block.shape, values, *frame)(signal)
                 continue
-            assert isinstance(block, Filter)
             offset = self._offset_into(place)
             rest = (offset * block.settled).tolist()
-            moved, signal = traced.step([x - level for (_, x), level in zip(own, rest, strict=True)], signal - offset)
+            centred = [x - level for (_, x), level in zip(own, rest, strict=True)]
+            moved, signal = block.with_values(values).step(centred, signal - offset)
             signal = signal + params[f"block {place} level"]
             for (name, _), value, level in zip(own, moved, rest, strict=True):
                 build.update(name, value + level)
@@ -123,7 +121,12 @@ class Fitted:
         names, late = [input, *inner, output], chain.delay
         for block, given, made in zip(chain.blocks, names, names[1:], strict=False):
             if isinstance(block, Static):
-                value = _curve_formula(block, found.signal(given, late))
+                curve, z = block.shape.folded(block), found.signal(given, late)
+                if isinstance(curve.shape, Polynomial):
+                    value = total([math.prod([z] * power, start=c) for power, c in enumerate(curve.values) if c])
+                else:
+                    is_plain = (curve.centre, curve.width, curve.level, curve.height) == (0, 1, 0, 1)
+                    value = curve.shape.value(curve.values, z) if is_plain else curve(z)
             else:
                 terms = [-a * found.signal(made, lag) for lag, a in enumerate(block.denominator.tolist()) if lag and a]
                 terms += [b * found.signal(given, late + lag) for lag, b in enumerate(block.numerator.tolist()) if b]
@@ -166,14 +169,6 @@ def _restored_curve(saved: Mapping[str, Any]) -> Block:
     if len(shape.options()) > 1 or is_unplaced or len(values) != len(shape.names) or abs(curve.width) < 1e-300:
         raise ValueError("a curve does not match its values")
     return curve
-
-
-def _curve_formula(block: Static, z: Traced) -> Any:
-    curve = block.shape.folded(block)
-    if isinstance(curve.shape, Polynomial):
-        return total([math.prod([z] * power, start=value) for power, value in enumerate(curve.values) if value])
-    is_plain = (curve.centre, curve.width, curve.level, curve.height) == (0, 1, 0, 1)
-    return curve.shape.value(curve.values, z) if is_plain else curve(z)
 
 
 def jacobian_by_values(chain: Chain, read: Callable[[Chain], Sequence[float]]) -> Array:

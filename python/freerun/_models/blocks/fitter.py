@@ -203,8 +203,7 @@ class ChainFitter:
     def signals(self, trial: Trial) -> Array:
         """A row for the input of each block, along all the records."""
         task = self.task(trial.chain)
-        graph = task.simulator.graph
-        simulator = Simulator(graph.observing(graph.hidden))
+        simulator = Simulator(task.simulator.graph.observing(task.simulator.graph.hidden))
         pairs = zip(task.experiments, task.values(self.point(trial)), strict=True)
         return np.hstack([np.vstack([e.inputs, simulator.run(e, HELD, values).outputs.T]) for e, values in pairs])
 
@@ -221,7 +220,7 @@ def first_gap(record: Experiment) -> int:
 
 def _most_excited(record: Experiment, samples: int) -> Experiment:
     """Of 16 windows, the one whose output has most energy. The first counts double, as it often starts at rest."""
-    squares = np.nan_to_num(np.asarray(record.measured)[:, 0] ** 2) * (record.shares()[:, 0] > 0)
+    squares = np.nan_to_num(np.square(np.asarray(record.measured))) * (record.shares() > 0)
     firsts = np.linspace(0, max(len(record) - samples, 0), 16).astype(int)
-    first = firsts[np.argmax([squares[first : first + samples].sum() * (2 if first == 0 else 1) for first in firsts])]
+    first = max(firsts, key=lambda first: squares[first : first + samples].sum() * (2 if first == 0 else 1))
     return record[first : first + samples]

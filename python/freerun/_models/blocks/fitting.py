@@ -1,6 +1,5 @@
 """A fit from start to finish, on signals scaled to unit size."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -9,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..._base.arrays import Array
-from ..._base.errors import FreerunError, FreerunWarning, Interrupted
+from ..._base.errors import FreerunError, Interrupted, muted
 from ..._data import Data
 from ..._data.experiment import Experiment
+from ..._engine.warmup import interpolated
 from ..._estimation.autocorrelation import autocorrelation_time
 from ..._estimation.robust import huber_thresholds
 from ..._estimation.training import Training
@@ -19,10 +19,9 @@ from ..._search import Control
 from ..narx import Linear
 from .chain import Chain, Scales
 from .curves import Curve, Polynomial, Spline, Static
-from .filters import Filter
+from .filters import Filter, Order
 from .fitter import EXACT, HELD, SHORT, ChainFitter, KernelCache, Trial, first_gap, whitened
-from .form import Form, Order
-from .sizes import Selection, with_shape
+from .form import Form, Selection, with_shape
 from .starts import RANDOM_STARTS, Multistart, Roots, StartGenerator, factors_of
 
 _SAMPLES_IN_SEARCH = 24_000
@@ -95,14 +94,15 @@ class Fitting:
             linear = self._fit_linear(order, data, weights, "huber" if self.is_robust else "squares")
         except FreerunError:
             # It needs unbroken stretches of output. Filled gaps are good enough for a start.
-            linear = self._fit_linear(None, list(map(_filled, data, weights)), None, "squares")
+            outputs = (np.where(w > 0, np.asarray(own.y), np.nan)[:, 0] for own, w in zip(data, weights, strict=True))
+            data = [Data(own.u, interpolated(y)) for own, y in zip(data, outputs, strict=True)]
+            linear = self._fit_linear(None, data, None, "squares")
         numerator, denominator = linear.transfer_function
-        delay = linear.delay or 0
-        return Roots(factors_of(denominator), factors_of(numerator[delay:]), delay)
+        return Roots(factors_of(denominator), factors_of(numerator[linear.delay :]), linear.delay or 0)
 
     def _fit_linear(self, order: int | None, data: list[Data], weights: Any, loss: Any) -> Linear:
         try:
-            with warnings.catch_warnings(action="ignore", category=FreerunWarning):
+            with muted():
                 # It is only the start, so most of a time limit is left for the search itself.
                 limit = max(self.control.seconds_left / 4, 1e-3) if self.control.options.time_limit else None
                 options: dict[str, Any] = {"threads": self.kernels.threads, "progress": False, "time_limit": limit}
@@ -126,9 +126,8 @@ class Fitting:
         whole = self.final_fitter(plain.chain)
         residuals = np.nan_to_num(whole.residuals(plain))
         correlation_time = autocorrelation_time(residuals[:, None])
-        if plain.cost < _NOISY or correlation_time < _COLOURED or fitter.samples < _FEWEST_TO_WHITEN:
-            return plain
-        if not self.kernels.has_more_than(self._reserve):
+        is_hidden = plain.cost >= _NOISY and correlation_time >= _COLOURED
+        if not is_hidden or fitter.samples < _FEWEST_TO_WHITEN or not self.kernels.has_more_than(self._reserve):
             return plain
         # Strong coloured noise hides the split of poles and zeros, which shows where that noise is weak.
         fitter = replace(fitter, whitener=self._whitener(residuals), setup=HELD)
@@ -160,17 +159,20 @@ class Fitting:
     def _searched(self, fitter: ChainFitter) -> list[Trial]:
         """The best, and then some other minima."""
         selection = Selection(fitter, self.form, self.scales, self.random)
-        layout = self.layout(self._first_orders(selection.fitter))
+        layouts = [self.layout(orders) for orders in self._order_options(selection.fitter)]
+        if len(layouts) > 1:
+            search = self._multistart = Multistart(selection.fitter, self.random)
+            # A quarter of a whole race is enough to rank the options.
+            layouts.sort(key=lambda layout: search.race(search.starts(layout).splits(self._linear_start, 40)).cost)
         search = self._multistart = Multistart(selection.fitter, self.random)
-        rough = search.run(layout, self._linear_start, self.delays, self._reserve)
+        rough = search.run(layouts[0], self._linear_start, self.delays, self._reserve)
         self.latest = best = selection.with_best_curves(self._with_best_delay(rough, selection.fitter))
         # A stand-in for the curve can rank splits wrongly that are close.
         rivals = [selection.with_chosen_curves(rival) for rival in search.runners_up()[:2] if best.cost > EXACT]
-        best, *rivals = sorted([best, *rivals], key=lambda trial: trial.cost)
-        self.latest = best
+        self.latest, *rivals = sorted([best, *rivals], key=lambda trial: trial.cost)
         if self.form.orders is None:
-            self.latest = best = self._with_best_orders(best, selection)
-        self.latest = self._with_best_delay(best, selection.fitter)
+            self.latest = self._with_best_orders(self.latest, selection)
+        self.latest = self._with_best_delay(self.latest, selection.fitter)
         return [self.latest, *rivals]
 
     def layout(self, orders: Sequence[Order]) -> list[Order | Static]:
@@ -193,22 +195,12 @@ class Fitting:
         shares = product(range(1, _HIGHEST_CHOSEN_ORDER + 1), repeat=count)
         return [[(order, order) for order in share] for share in shares if sum(share) == total]
 
-    def _first_orders(self, fitter: ChainFitter) -> list[Order]:
-        options = self._order_options(fitter)
-        if len(options) == 1:
-            return options[0]
-        search = self._multistart = Multistart(fitter, self.random)
-        generators = (StartGenerator(self.layout(orders), search.short, self.random) for orders in options)
-        # A quarter of a whole race is enough to rank the options.
-        return options[int(np.argmin([search.race(each.splits(self._linear_start, 40)).cost for each in generators]))]
-
     def _with_best_orders(self, best: Trial, selection: Selection) -> Trial:
         """A stepwise search, which changes one filter's order at a time."""
         first = best
         tried = set[tuple[int, ...]]()
         for _ in range(_MOST_ORDERS_TRIED):
-            orders = next((each for each in _nearby_orders(best) if each not in tried), None)
-            if orders is None:
+            if not (orders := next((each for each in _nearby_orders(best) if each not in tried), None)):
                 break
             tried.add(orders)
             nearest = best.chain
@@ -217,7 +209,7 @@ class Fitting:
             rival = selection.fitted([Trial(nearest)])
             if not selection.prefers(rival, best):
                 search = Multistart(selection.fitter, self.random)
-                generator = StartGenerator(self.layout([(n, n) for n in orders]), search.short, self.random)
+                generator = search.starts(self.layout([(n, n) for n in orders]))
                 starts = generator.resplits(best.chain, self.delays)
                 starts += generator.at_random(RANDOM_STARTS, best.chain.delay, best.chain)
                 rival = min(rival, selection.with_chosen_curves(search.race(starts)), key=lambda trial: trial.cost)
@@ -295,12 +287,6 @@ class Fitting:
             z = fitter.signals(trial)[place]
             trial = fitter.descend(with_shape(trial, place, sizes[len(sizes) // 2], z, self.scales, self.random), 8)[0]
         return trial
-
-
-def _filled(record: Data, weights: Array) -> Data:
-    y = np.asarray(record.y).ravel()
-    rows = np.flatnonzero(np.isfinite(y) & (weights[:, 0] > 0))
-    return Data(record.u, np.interp(np.arange(len(y)), rows, y[rows]) if len(rows) else y * np.nan)
 
 
 def _nearby_orders(best: Trial) -> Iterator[tuple[int, ...]]:

@@ -26,8 +26,10 @@ from . import estimation
 from .curves import Shape, Static
 from .filters import MOST_BEND, Filter
 from .fitted import Fitted, ProcessNoise, StaticBlock, jacobian_by_values, linear_block
-from .form import Form, OrderLike
+from .form import Form
 
+_Order: TypeAlias = int | tuple[int, int]
+_Shapes: TypeAlias = Shape | Sequence[Shape | None] | None
 _States: TypeAlias = Mapping[str, float] | None
 _Noise: TypeAlias = Literal["off", "mean"]
 
@@ -118,16 +120,16 @@ class BlockModel(BlackBox):
         known |= {name: finite_number(value, f"The value of {name!r}") for name, value in values.items()}
         chain = replace(self._fitted.chain, offset=known.get("offset", 0.0))
         for place, (label, block) in enumerate(zip(chain.labels, chain.blocks, strict=True)):
-            own = [value for name, value in known.items() if name.startswith(f"{label}.")]
             if not any(name.startswith(f"{label}.") for name in values):
                 continue
+            own = [known[f"{label}.{name}"] for name in block.params]
             if isinstance(block, Static):
-                chain = chain.replacing(place, block.shape.folded(block).with_values(own))
-                continue
-            changed = Filter.of(own[: len(block.taps)], [1, *own[len(block.taps) :]])
-            if not np.abs([0, *changed.bends]).max() < MOST_BEND - 0.1:
-                raise FreerunError(f"Those values would give {label} a pole on or outside the unit circle.")
-            chain = chain.replacing(place, changed)
+                block = block.shape.folded(block).with_values(own)
+            else:
+                block = Filter.of(own[: len(block.taps)], [1, *own[len(block.taps) :]])
+                if not np.abs([0, *block.bends]).max() < MOST_BEND - 0.1:
+                    raise FreerunError(f"Those values would give {label} a pole on or outside the unit circle.")
+            chain = chain.replacing(place, block)
         return self._with(replace(self._fitted, chain=chain)) if values else self
 
     def _with(self, fitted: Fitted) -> Self:
@@ -245,7 +247,7 @@ class WienerHammerstein(BlockModel):
 
     def __init__(
         self,
-        orders: Sequence[OrderLike] | None = None,
+        orders: Sequence[_Order] | None = None,
         nonlinearity: Shape | None = None,
         process_noise: bool = False,
         *,
@@ -257,7 +259,7 @@ class WienerHammerstein(BlockModel):
 class _OneOfEach(BlockModel):
     def __init__(
         self,
-        order: OrderLike | None = None,
+        order: _Order | None = None,
         nonlinearity: Shape | None = None,
         process_noise: bool = False,
         *,
@@ -284,13 +286,7 @@ class HammersteinWiener(BlockModel):
 
     _family, _layout = "hammerstein_wiener", "CLC"
 
-    def __init__(
-        self,
-        order: OrderLike | None = None,
-        nonlinearity: Shape | Sequence[Shape | None] | None = None,
-        *,
-        delay: int | None = None,
-    ) -> None:
+    def __init__(self, order: _Order | None = None, nonlinearity: _Shapes = None, *, delay: int | None = None) -> None:
         is_pair = isinstance(nonlinearity, list | tuple) and len(nonlinearity) == 2
         shapes: Any = nonlinearity if is_pair else [nonlinearity] * 2
         self._form = Form.checked(self._layout, None if order is None else [order], shapes, delay, False)

@@ -6,9 +6,9 @@ one more difference equation, whose squared outputs add up to sum(e^2 / S + log 
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +20,11 @@ from ..._engine.simulator import Setup
 from ..._engine.task import Task
 from ..._estimation.holdout import size_penalty
 from .chain import WIDE, Chain, Signals, discrete_graph
-from .curves import Polynomial, Shape, Sigmoids, Spline, quadrature
+from .curves import Polynomial, Sigmoids, Spline, quadrature
 from .filters import Filter
 from .fitter import ChainFitter, Trial
 from .fitting import Fitting
-from .sizes import with_shape
+from .form import with_shape
 from .starts import Roots, StartGenerator
 
 _NODES = 7
@@ -152,16 +152,16 @@ def _graph(model: NoisyChain, held: Sequence[float]) -> Graph:
 
 
 class Likelihood:
-    """On one fitter's records."""
+    """On one fitter's records, with white noise of standard deviation `dither` added to their outputs."""
 
-    def __init__(self, fitter: ChainFitter) -> None:
-        self.fitter = fitter
+    def __init__(self, fitter: ChainFitter, dither: float, random: np.random.Generator) -> None:
+        records = [replace(r, measured=random.normal(np.asarray(r.measured), dither)) for r in fitter.records]
+        self.fitter = replace(fitter, records=records)
         self.penalty = size_penalty(fitter.samples)
         """What a further value must save of the cost."""
 
-    def _task(self, model: NoisyChain, held: tuple[float, ...]) -> Task:
-        key = (model.chain.form[1:], model.colour.order, len(model.shift), held)
-        simulator = self.fitter.kernels.simulator(key, lambda: _graph(model, held))
+    def _task(self, model: NoisyChain, form: tuple[Any, ...], held: tuple[float, ...]) -> Task:
+        simulator = self.fitter.kernels.simulator((form[1:], held), lambda: _graph(model, held))
         records = []
         for record in self.fitter.shifted(model.chain.delay):
             seen = record.shares()[:, 0] > 0
@@ -170,21 +170,16 @@ class Likelihood:
         # A task's cost is in percent, and the mean over its four outputs.
         return Task(simulator, records, np.full(4, 100 / 4), threads=self.fitter.kernels.threads)
 
-    def descend(self, models: Sequence[NoisyChain], iterations: int, is_chain_held: bool = False) -> list[NoisyChain]:
-        """Where each ends, best first. With `is_chain_held`, only the noises are fitted."""
-        groups = defaultdict[Any, list[NoisyChain]](list)
-        for model in models:
-            held = tuple(model.chain.values) if is_chain_held else ()
-            groups[model.chain.form, model.colour.order, len(model.shift), held].append(model)
-        ends = []
-        for (*_, held), group in groups.items():
-            task = self._task(group[0], held)
+    def descend(self, models: Sequence[NoisyChain], iterations: int, held: tuple[float, ...] = ()) -> list[NoisyChain]:
+        """Where each ends, best first. Their first values are `held`, so that with a chain's only the noises move."""
+        forms, ends = [(*model.chain.form, model.colour.order, len(model.shift)) for model in models], []
+        for form in dict.fromkeys(forms):
+            group = [model for model, own in zip(models, forms, strict=True) if own == form]
+            task = self._task(group[0], form, held)
             count = len(group[0].values) - len(held)
             at_rest = np.zeros(len(task.unknowns) - count)
-            points = []
-            for model in group:
-                starts = model.starts if model.starts is not None and model.starts.size == at_rest.size else at_rest
-                points.append(task.point_at(np.r_[model.values[len(held) :], starts]))
+            starts = (m.starts if m.starts is not None and m.starts.size == at_rest.size else at_rest for m in group)
+            points = [task.point_at(np.r_[m.values[len(held) :], x]) for m, x in zip(group, starts, strict=True)]
             # The cost is about 20, so this stops at a gain of about 0.1 in the log-likelihood. The difference is wider
             # than an output error's, as the filter rounds more.
             tolerance = 0.01 / self.fitter.samples
@@ -208,6 +203,7 @@ class NoiseSearch:
         self._error = math.sqrt(max(plain.cost, 1e-8) / 100)
         """The output error's size, over the output's. The floor keeps its logarithm finite."""
         ((self._place, self._stated),) = fitting.form.shapes.items()
+        self._dithered = partial(Likelihood, dither=_DITHER * self._error, random=fitting.random)
         self._short = self._dithered(fitting.fitter.excerpt(_SAMPLES_IN_RACE))
         self._long = self._dithered(fitting.fitter.excerpt(_SAMPLES_IN_CHOICE))
         self._latest: NoisyChain | None = None
@@ -228,11 +224,6 @@ class NoiseSearch:
         log_std = math.log(variance) / 2 if variance > 0 else -math.inf
         return best._replace(chain=best.shifted_chain, shift=(), log_output_std=log_std)
 
-    def _dithered(self, fitter: ChainFitter) -> Likelihood:
-        normal = self._fitting.random.normal
-        records = [replace(r, measured=normal(np.asarray(r.measured), _DITHER * self._error)) for r in fitter.records]
-        return Likelihood(replace(fitter, records=records))
-
     def _race(self, starts: Sequence[NoisyChain]) -> NoisyChain:
         """Successive halving, as in `Multistart`."""
         self._fitting.control.progress.show("Following the noise")
@@ -247,7 +238,7 @@ class NoiseSearch:
         # At first nearly all of the output error is put down to the process noise.
         std = self._error * float(self._long.fitter.signals(Trial(chain))[self._place].std())
         starts = [NoisyChain(chain, Filter(bends, (std,)), math.log(self._error / 30)) for bends in _FIRST_COLOURS]
-        return self._short.descend(starts, 20, is_chain_held=True)[0]
+        return self._short.descend(starts, 20, held=tuple(chain.values))[0]
 
     def _with_best_colour(self, best: NoisyChain) -> NoisyChain:
         """Raises the noise's order while that pays or, if it does not at all, lowers it."""
@@ -273,8 +264,7 @@ class NoiseSearch:
                 splits = generator.splits(roots.delayed(delay), _NEIGHBOURS // (1 if delay == roots.delay else 4))
                 chains += [generator.with_filters_of(best.chain, split.chain) for split in splits]
             rival = self._race([best._replace(chain=chain, starts=None) for chain in chains] or [best])
-            gain = best.cost - rival.cost
-            if gain > 0:
+            if (gain := best.cost - rival.cost) > 0:
                 self._latest = best = rival
             # A gain that a few more values could give by chance is from the same minimum.
             if not gain > 3 * self._long.penalty:
@@ -287,16 +277,13 @@ class NoiseSearch:
         if self._stated:
             shapes = list(_ANY_CURVE[0] if self._stated == Spline() else self._stated.options())
         for shape in shapes:
-            rival = self._with_curve(best, shape)
+            trial = Trial(best.shifted_chain)
+            z = self._fitting.fitter.signals(trial)[self._place]
+            z = z + best.colour.taps[0] * self._fitting.random.normal(size=len(z))
+            trials = with_shape(trial, self._place, shape, z, self._fitting.scales, self._fitting.random)
+            shift = (0.0,) if isinstance(shape, Spline) and not isinstance(shape.knots, tuple) else ()
+            rival = self._race([best._replace(chain=each.chain, shift=shift) for each in trials])
             # A stated spline is always placed anew, for the wider input that the noise gives it.
             if (isinstance(self._stated, Spline) and shape is shapes[0]) or self._long.prefers(rival, best):
                 self._latest = best = rival
         return best
-
-    def _with_curve(self, model: NoisyChain, shape: Shape) -> NoisyChain:
-        trial = Trial(model.shifted_chain)
-        z = self._fitting.fitter.signals(trial)[self._place]
-        z = z + model.colour.taps[0] * self._fitting.random.normal(size=len(z))
-        trials = with_shape(trial, self._place, shape, z, self._fitting.scales, self._fitting.random)
-        shift = (0.0,) if isinstance(shape, Spline) and not isinstance(shape.knots, tuple) else ()
-        return self._race([model._replace(chain=each.chain, shift=shift) for each in trials])

@@ -6,21 +6,19 @@ Gaussian input is the product of the two filters.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
-from typing import NamedTuple, Self, TypeAlias
+from functools import partial, reduce
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from ..._base.arrays import Array
 from .chain import Block, Chain
 from .curves import Static
-from .filters import Filter
+from .filters import Filter, Order
 from .fitter import EXACT, SHORT, ChainFitter, Trial
-from .form import Order
 
 Factor: TypeAlias = tuple[float, ...]
 """A real polynomial of degree one or two in the delay, with coefficients of rising delay."""
-Share: TypeAlias = tuple[Factor, ...]
 
 _UNIT_DELAY: Factor = (0.0, 1.0)
 _DRAWS_PER_SPLIT = 6
@@ -68,8 +66,7 @@ class Roots(NamedTuple):
         zeros = sorted(self.zeros, key=lambda factor: abs(factor[0] / factor[-1]) ** (1 / (len(factor) - 1)))
         if delay <= self.delay:
             return self._replace(zeros=zeros + [_UNIT_DELAY] * (self.delay - delay), delay=delay)
-        if zeros:
-            zeros[:1] = _as_real(zeros[0])
+        zeros[:1] = _as_real(zeros[0]) if zeros else []
         return self._replace(zeros=zeros[delay - self.delay :], delay=delay)
 
 
@@ -81,7 +78,7 @@ def _as_real(factor: Factor) -> list[Factor]:
     return [(1.0, -root), (1.0, -0.9 * root)]
 
 
-def _allotted(factors: list[Factor], degrees: Sequence[int], random: np.random.Generator) -> tuple[Share, ...]:
+def _allotted(factors: list[Factor], degrees: Sequence[int], random: np.random.Generator) -> tuple[Any, ...]:
     """A random share for each filter. A pair with no room is made real, and what then has none is left out."""
     shares: list[list[Factor]] = [[] for _ in degrees]
     rooms = list(degrees)
@@ -114,8 +111,7 @@ class StartGenerator:
     """
 
     def __init__(self, layout: Sequence[Order | Block], fitter: ChainFitter, random: np.random.Generator) -> None:
-        self._layout = layout
-        self.random = random
+        self._layout, self._random = layout, random
         self._orders = [p.order if isinstance(p, Filter) else p for p in layout if not isinstance(p, Static)]
         record = fitter.shifted(0)[0]
         y = np.asarray(record.measured)[:, 0]
@@ -128,11 +124,9 @@ class StartGenerator:
         """Every way to share the roots among the filters or, if there are more than `most`, some at random."""
         poles, zeros = zip(*self._orders, strict=True)
         draws = range(_DRAWS_PER_SPLIT * min(most, len(poles) ** (len(roots.poles) + len(roots.zeros))))
-        drawn = (
-            (_allotted(roots.poles, poles, self.random), _allotted(roots.zeros, zeros, self.random)) for _ in draws
-        )
-        splits = list(dict.fromkeys(drawn))[:most]
-        return [self.scaled(list(map(_filter, self._orders, *split)), roots.delay) for split in splits]
+        allotted = partial(_allotted, random=self._random)
+        splits = dict.fromkeys((allotted(roots.poles, poles), allotted(roots.zeros, zeros)) for _ in draws)
+        return [self.scaled(list(map(_filter, self._orders, *split)), roots.delay) for split in list(splits)[:most]]
 
     def resplits(self, chain: Chain, delays: range) -> list[Trial]:
         """Splits of a fitted chain's own roots, which are far truer than a linear model's. Some have nearby delays."""
@@ -150,23 +144,22 @@ class StartGenerator:
     def _random_filter(self, order: Order, like: Filter | None) -> Filter:
         bends = self._random_bends(order[0], like)
         # Half have taps that fall away, as a filter with few zeros has.
-        taps = self.random.normal(size=order[1] + 1) * self.random.choice([0.3, 1]) ** np.arange(order[1] + 1)
-        if like and like.order == order and self.random.random() < _KEEP_FILTER:
-            return like
-        return Filter(bends, tuple(taps.tolist()))
+        taps = self._random.normal(size=order[1] + 1) * self._random.choice([0.3, 1]) ** np.arange(order[1] + 1)
+        is_kept = like and like.order == order and self._random.random() < _KEEP_FILTER
+        return like if like and is_kept else Filter(bends, tuple(taps.tolist()))
 
     def _random_bends(self, count: int, like: Filter | None) -> tuple[float, ...]:
         """For that many poles: some of those of `like`, and the rest at random."""
-        kept = [f for f in factors_of(like.denominator) if self.random.random() < _KEEP_POLE] if like else []
-        (poles,) = _allotted([*kept, *(self._random_pole() for _ in range(count))], [count], self.random)
+        kept = [f for f in factors_of(like.denominator) if self._random.random() < _KEEP_POLE] if like else []
+        (poles,) = _allotted([*kept, *(self._random_pole() for _ in range(count))], [count], self._random)
         return _filter((count, 0), poles, ()).bends
 
     def _random_pole(self) -> Factor:
         """Real or a pair, with a time constant of up to 50 samples. Most are of low frequency, as in sampled plants."""
-        radius = 1 - np.exp(self.random.uniform(np.log(0.02), np.log(0.8)))
-        if self.random.random() < 0.5:
-            return 1.0, -radius if self.random.random() < 0.75 else radius
-        return 1.0, -2 * radius * np.cos(np.pi * self.random.random() ** 2), radius**2
+        radius = 1 - np.exp(self._random.uniform(np.log(0.02), np.log(0.8)))
+        if self._random.random() < 0.5:
+            return 1.0, -radius if self._random.random() < 0.75 else radius
+        return 1.0, -2 * radius * np.cos(np.pi * self._random.random() ** 2), radius**2
 
     def scaled(self, filters: list[Filter], delay: int, is_curved: bool = False) -> Trial:
         """With `is_curved`, the curves are random too, so that a system with no linear part is not missed."""
@@ -176,7 +169,7 @@ class StartGenerator:
         for place, part in enumerate(self._layout):
             if isinstance(part, Static):
                 # Half the signal's size is enough to turn a straight curve back on itself.
-                changes = self.random.normal(0, 0.5 if is_curved else 0, len(part.values))
+                changes = self._random.normal(0, 0.5 if is_curved else 0, len(part.values))
                 blocks.append(part.with_values((part.values + changes).tolist()))
                 continue
             block = next(rest)
@@ -217,8 +210,9 @@ class Multistart:
 
     def __init__(self, fitter: ChainFitter, random: np.random.Generator) -> None:
         self._fitter = fitter
-        self.random = random
-        self.short = fitter.excerpt(SHORT)
+        self._short = fitter.excerpt(SHORT)
+        self.starts = partial(StartGenerator, fitter=self._short, random=random)
+        """Gives the generator of starts for a layout."""
         self.finalists: list[Trial] = []
         """Of every race so far, best first."""
         self.leader: Trial | None = None
@@ -226,7 +220,7 @@ class Multistart:
 
     def run(self, layout: Sequence[Order | Static], linear: Roots, delays: range, reserve: float) -> Trial:
         """From the `linear` model's roots, in rounds until one gains nothing or only `reserve` seconds are left."""
-        generator = StartGenerator(layout, self.short, self.random)
+        generator = self.starts(layout)
         best = self.race([*generator.splits(linear, _SPLITS), *generator.at_random(RANDOM_STARTS // 3, linear.delay)])
         for _ in range(_MOST_ROUNDS):
             if best.cost <= EXACT or not self._fitter.kernels.has_more_than(reserve):
@@ -245,13 +239,13 @@ class Multistart:
 
     def race(self, starts: list[Trial], best: Trial | None = None) -> Trial:
         """A curve that starts straight is solved for in the first step, so three are enough to rank the starts."""
-        trials = self.short.descend(starts, 3)
+        trials = self._short.descend(starts, 3)
         self.leader = self.leader or trials[0]
-        trials = self.short.descend(trials[: max(len(trials) // 4, 2 * _FINALISTS)], 12)[: 3 * _FINALISTS]
+        trials = self._short.descend(trials[: max(len(trials) // 4, 2 * _FINALISTS)], 12)[: 3 * _FINALISTS]
         # Copies of one minimum are dropped, and so is a trial that is too far behind to catch up.
         distinct = [t for n, t in enumerate(trials) if n == 0 or t.cost > (1 + _SAME_MINIMUM / 10) * trials[n - 1].cost]
         distinct = [t for t in distinct[:_FINALISTS] if t.cost <= 30 * distinct[0].cost + EXACT]
-        finalists = (self._fitter.descend if self._fitter is self.short else self._fitter.adopt)(distinct, 25)
+        finalists = (self._fitter.descend if self._fitter is self._short else self._fitter.adopt)(distinct, 25)
         if best is None or finalists[0].cost < best.cost:
             # Near an exact fit, rounding in a finite difference would stall the descent.
             best = finalists[0] = self._fitter.descend(finalists[:1], 100, 1e-5, exact=finalists[0].cost < 1e-4)[0]
