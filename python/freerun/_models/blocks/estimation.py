@@ -56,7 +56,8 @@ def estimate(form: Form, training: Training, control: Control, **options: Any) -
     `criterion="one_step"` refits it by prediction error, with an autoregressive noise on the output. The likelihood of
     a process noise is such a criterion already. The `options` are those of a `Context`.
     """
-    context, method = Context(control, **options), control.options.method
+    context = Context(control, **options)
+    method = control.options.method
     if method and form.has_choices:
         raise FreerunError("A named method needs the orders, and each curve with its size, such as fr.Polynomial(3).")
     if method and not context.polish and context.criterion == "one_step":
@@ -111,23 +112,17 @@ def fit(form: Form, training: Training, context: Context) -> Estimate:
     if not context.control.is_interrupted:
         with context.control.stoppable():
             uncertainty = _uncertainty(fitting, best.trial, noisy.colour.taps[0] if noisy else 0.0, fitted)
-    evaluations = fitting.kernels.evaluations + (search.evaluations if search else 0)
     starts = [TrainingStart(dict(zip(chain.states, own, strict=True)), chain.delay) for own in states.tolist()]
-    is_one_step = context.criterion == "one_step"
-    tried = f"splits of the linear model and random starts were tried, in {evaluations:,} runs"
-    return Estimate(
-        fitted,
-        search.message if search else tried,
-        training.for_each_record(chain.delay, starts),
-        () if is_one_step else training.for_each_record(chain.delay, runs),
-        criterion="one_step" if is_one_step else "free_run",
-        status=search.status if search else "converged",
-        evaluations=evaluations,
-        failures=fitting.kernels.failures + (search.failures if search else 0),
-        search=search,
-        uncertainty=uncertainty,
-        notes=[*notes, *best.notes],
-    )
+    evaluations = fitting.kernels.evaluations + (search.evaluations if search else 0)
+    failures = fitting.kernels.failures + (search.failures if search else 0)
+    message = f"splits of the linear model and random starts were tried, in {evaluations:,} runs"
+    by_record: Any = partial(training.for_each_record, chain.delay)
+    found = Estimate(fitted, message, by_record(starts), by_record(runs))
+    if search:
+        found = replace(found, message=search.message, status=search.status, search=search)
+    if context.criterion == "one_step":
+        found = replace(found, criterion="one_step", outputs=())
+    return replace(found, evaluations=evaluations, failures=failures, uncertainty=uncertainty, notes=notes + best.notes)
 
 
 def _check(form: Form, training: Training) -> None:

@@ -121,7 +121,8 @@ class Fitted:
         names, late = [input, *inner, output], chain.delay
         for block, given, made in zip(chain.blocks, names, names[1:], strict=False):
             if isinstance(block, Static):
-                curve, z = block.shape.folded(block), found.signal(given, late)
+                curve = block.shape.folded(block)
+                z = found.signal(given, late)
                 if isinstance(curve.shape, Polynomial):
                     value = total([math.prod([z] * power, start=c) for power, c in enumerate(curve.values) if c])
                 else:

@@ -45,8 +45,7 @@ class KernelCache:
     """The compiled simulators that the fitters of one fit share. Every descent runs here, within the time limit."""
 
     def __init__(self, control: Control, threads: int | None) -> None:
-        self.control = control
-        self.threads = threads
+        self.control, self.threads = control, threads
         self.evaluations = self.failures = 0
         self.is_hurried = False
         """Whether the time limit has made the search do less."""

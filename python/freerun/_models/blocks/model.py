@@ -28,8 +28,11 @@ from .filters import MOST_BEND, Filter
 from .fitted import Fitted, ProcessNoise, StaticBlock, jacobian_by_values, linear_block
 from .form import Form
 
-_Order: TypeAlias = int | tuple[int, int]
-_Shapes: TypeAlias = Shape | Sequence[Shape | None] | None
+_Order: TypeAlias = int | tuple[int, int] | None
+_Orders: TypeAlias = Sequence[int | tuple[int, int]] | None
+_Shape: TypeAlias = Shape | None
+_Shapes: TypeAlias = _Shape | Sequence[_Shape]
+_Count: TypeAlias = int | None
 _States: TypeAlias = Mapping[str, float] | None
 _Noise: TypeAlias = Literal["off", "mean"]
 
@@ -90,19 +93,15 @@ class BlockModel(BlackBox):
         """Each block's values. A filter's are b0, b1, ... over 1, a1, ... and come after the delay."""
         return self._fitted.chain.params
 
-    def simulate(
-        self, data: Records, *, warmup: int | None = None, initial: _States = None, noise: _Noise = "off"
-    ) -> Any:
+    def simulate(self, data: Records, *, warmup: _Count = None, initial: _States = None, noise: _Noise = "off") -> Any:
         """As for any model. With `noise="mean"`, it is the mean over the process noise, not the plant without it."""
         return super(BlockModel, self._under(noise)).simulate(data, warmup=warmup, initial=initial)  # type: ignore[arg-type]
 
-    def score(
-        self, data: Records, *, warmup: int | None = None, initial: _States = None, noise: _Noise = "off"
-    ) -> Score:
+    def score(self, data: Records, *, warmup: _Count = None, initial: _States = None, noise: _Noise = "off") -> Score:
         """The error of `simulate`'s free run. On records that have the process noise, `noise="mean"` does better."""
         return super(BlockModel, self._under(noise)).score(data, warmup=warmup, initial=initial)
 
-    def signals(self, data: Records, *, warmup: int | None = None) -> Any:
+    def signals(self, data: Records, *, warmup: _Count = None) -> Any:
         """Between the blocks in `simulate`'s free run: "z1" out of the first, and "z2" out of the second of three.
 
         They come after the delay. For a list of records, it is a list of such dicts.
@@ -246,24 +245,14 @@ class WienerHammerstein(BlockModel):
     _family, _layout = "wiener_hammerstein", "LCL"
 
     def __init__(
-        self,
-        orders: Sequence[_Order] | None = None,
-        nonlinearity: Shape | None = None,
-        process_noise: bool = False,
-        *,
-        delay: int | None = None,
+        self, orders: _Orders = None, nonlinearity: _Shape = None, process_noise: bool = False, *, delay: _Count = None
     ) -> None:
         self._form = Form.checked(self._layout, orders, [nonlinearity], delay, process_noise)
 
 
 class _OneOfEach(BlockModel):
     def __init__(
-        self,
-        order: _Order | None = None,
-        nonlinearity: Shape | None = None,
-        process_noise: bool = False,
-        *,
-        delay: int | None = None,
+        self, order: _Order = None, nonlinearity: _Shape = None, process_noise: bool = False, *, delay: _Count = None
     ) -> None:
         orders = None if order is None else [order]
         self._form = Form.checked(self._layout, orders, [nonlinearity], delay, process_noise)
@@ -286,7 +275,7 @@ class HammersteinWiener(BlockModel):
 
     _family, _layout = "hammerstein_wiener", "CLC"
 
-    def __init__(self, order: _Order | None = None, nonlinearity: _Shapes = None, *, delay: int | None = None) -> None:
+    def __init__(self, order: _Order = None, nonlinearity: _Shapes = None, *, delay: _Count = None) -> None:
         is_pair = isinstance(nonlinearity, list | tuple) and len(nonlinearity) == 2
         shapes: Any = nonlinearity if is_pair else [nonlinearity] * 2
         self._form = Form.checked(self._layout, None if order is None else [order], shapes, delay, False)

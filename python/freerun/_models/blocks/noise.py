@@ -172,7 +172,8 @@ class Likelihood:
 
     def descend(self, models: Sequence[NoisyChain], iterations: int, held: tuple[float, ...] = ()) -> list[NoisyChain]:
         """Where each ends, best first. Their first values are `held`, so that with a chain's only the noises move."""
-        forms, ends = [(*model.chain.form, model.colour.order, len(model.shift)) for model in models], []
+        forms = [(*model.chain.form, model.colour.order, len(model.shift)) for model in models]
+        ends = []
         for form in dict.fromkeys(forms):
             group = [model for model, own in zip(models, forms, strict=True) if own == form]
             task = self._task(group[0], form, held)

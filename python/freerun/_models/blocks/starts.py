@@ -130,7 +130,8 @@ class StartGenerator:
 
     def resplits(self, chain: Chain, delays: range) -> list[Trial]:
         """Splits of a fitted chain's own roots, which are far truer than a linear model's. Some have nearby delays."""
-        roots, starts = Roots.of(chain), []
+        roots = Roots.of(chain)
+        starts = []
         for delay in range(max(roots.delay - 2, delays.start), min(roots.delay + 2, delays.stop)):
             starts += self.splits(roots.delayed(delay), _SPLITS // (2 if delay == roots.delay else 8))
         return starts
@@ -145,8 +146,9 @@ class StartGenerator:
         bends = self._random_bends(order[0], like)
         # Half have taps that fall away, as a filter with few zeros has.
         taps = self._random.normal(size=order[1] + 1) * self._random.choice([0.3, 1]) ** np.arange(order[1] + 1)
-        is_kept = like and like.order == order and self._random.random() < _KEEP_FILTER
-        return like if like and is_kept else Filter(bends, tuple(taps.tolist()))
+        if like and like.order == order and self._random.random() < _KEEP_FILTER:
+            return like
+        return Filter(bends, tuple(taps.tolist()))
 
     def _random_bends(self, count: int, like: Filter | None) -> tuple[float, ...]:
         """For that many poles: some of those of `like`, and the rest at random."""
