@@ -180,8 +180,8 @@ def _warn_of_extrapolation(system: System, inputs: Sequence[Array], outputs: Arr
         share = _FAR_INPUT if place < len(inputs) else _FAR_OUTPUT
         if max(low - least, most - high) > share * (high - low) + 1e-9 * abs(high):
             warn(
-                f"The run goes far beyond the training range: {names[place]!r} runs from {least:.6g} to {most:.6g}, but "
-                f"only from {low:.6g} to {high:.6g} in training. The data do not show that the model holds there."
+                f"The run goes far beyond the training range: {names[place]!r} runs from {least:.6g} to {most:.6g}, "
+                f"but only from {low:.6g} to {high:.6g} in training. The data do not show that the model holds there."
             )
             return
 

@@ -76,8 +76,6 @@ class Source:
     """The format options without which such a file would be misread in silence."""
 
 
-T = TypeVar("T")
-
 FORMAT, VERSION = "freerun-model", 2
 LARGEST_FILE = 250_000_000
 _SIZE_LIMIT = f"A model file holds up to {LARGEST_FILE // 10**6} MB."

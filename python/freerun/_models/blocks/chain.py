@@ -106,6 +106,7 @@ class Chain:
         ranges = list[Param]()
         for block in self.blocks:
             shape = block.shape if isinstance(block, Static) else None
+            shape = shape.bare if isinstance(shape, Blurred) else shape
             ranges += shape.ranges.values() if isinstance(shape, Curve) else [WIDE] * len(block.values)
         return [*ranges, WIDE] if self.has_offset else ranges
 

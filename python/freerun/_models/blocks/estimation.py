@@ -21,7 +21,7 @@ from ..._estimation.uncertainty import Uncertainty, square_root
 from ..._search import Control, Halted, Objective, Portable, Result, each_run, evolve
 from ...optimizers import Optimizer
 from ..whitebox.diagnosis import covariance_at
-from ..whitebox.portable import portable_objective
+from ..whitebox.fitting import portable_objective
 from .chain import Chain, in_users_units, scaled
 from .curves import Curve, Spline, Static
 from .filters import Filter

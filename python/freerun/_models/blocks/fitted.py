@@ -16,7 +16,7 @@ from ..._data.spectrum import checked_cycles
 from ..._engine.builder import Builder
 from ..._engine.formulas import USUAL_DIGITS, Formulas, total
 from ..._engine.system import System
-from ..._io.json import restored
+from ..._io.model_file import restored
 from ..lags import LONGEST_LAG
 from .chain import Block, Chain
 from .curves import Polynomial, Spline, Static, restored_shape
