@@ -9,12 +9,12 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 import freerun as fr
 from benches.grey import coverage
 from benches.narx_systems import KNOWN
+from freerun._estimation.estimate import Context
 from freerun._estimation.training import Training
 from freerun._models.gp import selection
-from freerun._models.gp.fitting import fit_process
-from freerun._models.gp.kernels import Kernel, parts_of
-from freerun._models.gp.lag_sets import LagForm
-from freerun._models.gp.member import averaged
+from freerun._models.gp.model import fit_process
+from freerun._models.gp.process import Kernel, averaged, parts_of
+from freerun._models.gp.selection import LagForm
 from freerun._models.lags import Lags
 from freerun._search import Control
 
@@ -31,7 +31,8 @@ def fitted():
 
 def process(data, weights=None, lags=(2, 1), control=None, **options):
     form = LagForm(Lags.of(lags[0], "y_lags", 1), Lags.of(lags[1], "u_lags", 0), None)
-    return fit_process(form, "rbf+linear", Training.of(data, weights), control or Control.plain(0, False), **options)
+    context = Context(control or Control.plain(0, False), **options)
+    return fit_process(form, "rbf+linear", Training.of(data, weights), context, {})
 
 
 def error_of(fit):

@@ -14,7 +14,7 @@ import freerun as fr
 from benches.narx_systems import KNOWN, PLANTS
 from freerun._estimation.training import Training
 from freerun._models.narx import fitting
-from freerun._models.narx.delays import likely_delays
+from freerun._models.narx.linear import likely_delays
 from freerun._models.narx.problem import Job
 from freerun._search import Control
 
@@ -310,7 +310,7 @@ def test_a_search_stopped_anywhere_has_a_model_and_says_why(model, options, how)
     for last in set(np.linspace(1, whole.checks, 6).astype(int)):
         control = StopsAt.plain(0, False)
         control.last, control.how = last, how
-        assert searched(model, fr.Data(U, NOISY), control, **options).cost < 0.1
+        assert searched(model, fr.Data(U, NOISY), control, **options).member.cost < 0.1
         assert control.status == how
         assert control.checks <= last + 4
 
@@ -320,8 +320,8 @@ def test_a_search_with_no_time_at_all_has_a_model(model, options):
     control = Control.plain(0, False, 1e-9)
     outcome = searched(model, fr.Data(U, NOISY), control, **options)
     assert control.status == "time"
-    assert outcome.fit.terms
-    assert np.isfinite(outcome.cost)
+    assert outcome.member.fit.terms
+    assert np.isfinite(outcome.member.cost)
 
 
 def test_the_search_for_a_dead_time_obeys_a_time_limit():
@@ -332,20 +332,20 @@ def test_the_search_for_a_dead_time_obeys_a_time_limit():
 
 
 def test_each_step_that_alters_the_model_leaves_a_note():
-    assert not searched(small(), fr.Data(U, NOISY)).notes
+    assert not searched(small(), fr.Data(U, NOISY)).choice.notes
 
     u, e = np.random.default_rng(0).uniform(-1, 1, (2, 600))
     y = scipy.signal.lfilter([1], [1, 1.7, 0.8], np.convolve(u, [0, 1, 0.81])[:600] + 0.1 * e)
     for loss in ("squares", "huber"):
-        (note,) = searched(fr.Linear(), fr.Data(u, y), loss=loss).notes
+        (note,) = searched(fr.Linear(), fr.Data(u, y), loss=loss).choice.notes
         assert "one step ahead" in note
 
     u = held_steps(0, 300, 10)
     saturating = fr.Data(u, np.tanh(scipy.signal.lfilter([0, 0.3], [1, -0.9], u)))
-    chosen, drawn = searched(fr.NARX(2, 2, 3), saturating).notes
+    chosen, drawn = searched(fr.NARX(2, 2, 3), saturating).choice.notes
     assert "median run" in chosen
     assert "drawn towards" in drawn
-    assert searched(fr.NARX(2, 2, 3), saturating, polish=False).notes == [chosen]
+    assert searched(fr.NARX(2, 2, 3), saturating, polish=False).choice.notes == [chosen]
 
 
 @given(seed=st.integers(0, 10**6), pole=st.floats(-0.9, 0.9).filter(lambda a: abs(a) > 0.05), lag=st.integers(0, 2))

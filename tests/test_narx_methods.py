@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import freerun as fr
 from benches.narx_systems import KNOWN, PLANTS
 from benches.papers import billings_mao
-from freerun._models.narx import mpoga
+from freerun._models.narx import methods
 
 
 def regressors(data, lags, degree):
@@ -107,20 +107,20 @@ def test_a_seed_repeats_the_genetic_search():
     ],
 )
 def test_the_nine_cases(error, size, is_better):
-    assert mpoga.beats(np.array([error, 1.0]), np.array([size, 5]), 0.1)[0, 1] == is_better
+    assert methods.beats(np.array([error, 1.0]), np.array([size, 5]), 0.1)[0, 1] == is_better
 
 
 def test_fitness_falls_evenly_with_rank():
-    assert mpoga.fitness(np.array([0.3, 0.1, np.inf]), np.ones(3), 0.0).tolist() == [0.75, 1, 0.5]
+    assert methods.fitness(np.array([0.3, 0.1, np.inf]), np.ones(3), 0.0).tolist() == [0.75, 1, 0.5]
 
 
 def test_the_appendix_crossover():
-    children = mpoga.crossed(np.array([1, 6, 3, 7, 2, 4, 8, 5]), np.array([1, 3, 8, 5, 4, 7, 2, 6]), 3)
+    children = methods.crossed(np.array([1, 6, 3, 7, 2, 4, 8, 5]), np.array([1, 3, 8, 5, 4, 7, 2, 6]), 3)
     assert [child.tolist() for child in children] == [[1, 6, 3, 5, 2, 4, 8, 7], [1, 3, 8, 7, 4, 5, 2, 6]]
 
 
 def test_a_mutated_path_is_still_a_path():
     paths = np.tile(np.arange(9), (20, 1))
-    mpoga.mutate(paths, 0.3, np.random.default_rng(0))
+    methods.mutate(paths, 0.3, np.random.default_rng(0))
     assert (np.sort(paths) == np.arange(9)).all()
     assert (paths != np.arange(9)).any()

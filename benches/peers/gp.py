@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
 
 import freerun as fr
-from freerun._models.gp.kernels import Kernel, usual_length
+from freerun._models.gp.process import Kernel, usual_length
 
 from ..grey_systems import PLANTS
 from ..timing import fastest, print_table

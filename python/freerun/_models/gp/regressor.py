@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 
 from ..._base.arrays import Array
 from ..._search import Control
-from .kernels import Kernel, usual_length
+from .process import Kernel, usual_length
 
 _ROUGHLY = {"maxfun": 80, "ftol": 1e-5}  # For L-BFGS-B, where cross-validation will judge the result.
 _FULLY = {"maxcor": 100, "ftol": 1e-7}  # A long history costs nothing beside a likelihood, and saves many of them.
@@ -28,11 +27,6 @@ class Regressor(GaussianProcessRegressor):  # type: ignore[misc]
     def log_marginal_likelihood(self, theta: Any, eval_gradient: bool = False, clone_kernel: bool = True) -> Any:
         value, gradient = self.likelihood(theta)
         return (value, gradient) if eval_gradient else value
-
-
-def _descended(options: dict[str, float], objective: Any, first: Array, bounds: Array) -> tuple[Array, float]:
-    found = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return found.x, float(found.fun)
 
 
 def likeliest_kernel(
@@ -63,8 +57,12 @@ def likeliest_kernel(
             best, greatest = kernel, value
         return max(value, -1e9), gradient  # The line search cannot step back from an infinite value.
 
+    def optimizer(objective: Any, logs: Array, bounds: Array) -> tuple[Array, float]:
+        options = _ROUGHLY if has_prior else _FULLY
+        found = minimize(objective, logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        return found.x, float(found.fun)
+
     def climb(start: Kernel) -> None:
-        optimizer = partial(_descended, _ROUGHLY if has_prior else _FULLY)
         # A length scale on its upper bound only means that a lag is not needed.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             Regressor(start.for_scikit_learn(), likelihood, optimizer).fit(points, targets)

@@ -1,9 +1,9 @@
-"""Fitting processes on several sets of lags, and comparing them by cross-validation on contiguous blocks."""
+"""Choosing lags: the sets to try, a process fitted on each, and their cross-validation on contiguous blocks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,11 +12,24 @@ from ..._base.errors import FreerunError
 from ..._estimation.holdout import held_out_blocks
 from ..._estimation.training import Training
 from ..._search import Control
-from ..lags import Lag
-from .kernels import Kernel
-from .lag_sets import FEWEST_ROWS
-from .member import ROWS_IN_BLOCK, Member, Posterior, bounded, lagged
+from ..lags import LONGEST_LAG, Lag, Lags, lags_of
+from .process import ROWS_IN_BLOCK, Kernel, Member, Posterior, bounded, lagged
 
+FixedLags: TypeAlias = Mapping[str, list[int]]
+"""For a grey box: the inputs that are read at just those lags, unless theirs are given by name."""
+_MOST_CHOSEN = 48  # Each lag has a length scale to fit, and a few hundred samples cannot settle many more.
+_MOST_STATED = 300  # One for every two samples that those are fitted to.
+FEWEST_ROWS = 10
+"""Two for each held-out block."""
+_SHAPES = [(2, 2, 1), (4, 4, 1), (4, 4, 3), (16, 15, 2), (6, 8, 6), (2, 15, 4)]
+"""Each output's number of lags, each input's number beyond the first, and the step between lags.
+
+The fourth is that of Worden et al., and the last two are for slow plants.
+Without any one of them, some simulated plant's error rose by a quarter or more.
+Sets with no past outputs, or with lags up to 96, gained nothing.
+"""
+_UNDELAYED_SHAPE = (8, 8, 1)  # The dead time is judged by a linear model, which an inverse response can mislead.
+_SHAPES_FOR_GAPS = [(1, 2), (1, 8), (0, 16)]  # With few lags of an output, more samples have them all measured.
 MOST_EXACT = 2000
 """The most samples in an exact fit, whose time grows as their cube. One likelihood then takes about 0.2 s."""
 _SUBSAMPLE = 600
@@ -27,6 +40,64 @@ _MOST_INDUCING = 700  # The time of a run is proportional to the points.
 _ROWS_IN_TRIAL = 15_000  # Ranking the candidates does not need all of a long record, either to fit to
 _ROWS_RUN = 1500  # or to run in each block.
 _PICKS = 4  # Each member adds to the time of a run. On simulated plants one was 3 % worse, and six were no better.
+
+
+@dataclass(frozen=True)
+class LagForm:
+    y_lags: Lags
+    u_lags: Lags
+    multiplier: int | None
+
+
+def lag_sets(form: LagForm, training: Training, fixed: FixedLags, delays: Sequence[int]) -> list[tuple[Lag, ...]]:
+    """`delays` are the inputs' dead times."""
+    y_lags = form.y_lags.each(training.outputs)
+    u_lags = form.u_lags.each(training.inputs)
+    multiplier = form.multiplier or 1
+
+    def shaped(outputs: int, inputs: int, step: int, delays: Sequence[int], stride: int = 0) -> tuple[Lag, ...]:
+        step = form.multiplier or step
+        if y_lags is not None:
+            of_outputs = [[1 + multiplier * (lag - 1) for lag in lags] for lags in y_lags]
+        else:
+            own = [stride * (n + 1) if stride else 1 + step * n for n in range(outputs)]
+            of_outputs = [own] * len(training.outputs)
+        if u_lags is not None:
+            of_inputs = [[multiplier * lag for lag in lags] for lags in u_lags]
+        else:
+            # Lags that would not reach the dead time are centred on it.
+            firsts = [delay - step * inputs // 2 if delay > step * inputs else 0 for delay in delays]
+            of_inputs = [[first + step * n for n in range(inputs + 1)] for first in firsts]
+        if not isinstance(form.u_lags.stated, dict):
+            of_inputs = [fixed.get(name, lags) for name, lags in zip(training.inputs, of_inputs, strict=True)]
+        return lags_of(of_outputs) + lags_of(of_inputs, len(training.outputs))
+
+    def is_modest(lags: tuple[Lag, ...]) -> bool:
+        # The history that a run starts from must be shorter than one of the five held-out blocks.
+        return 0 < len(lags) <= _MOST_CHOSEN and 6 * longest_lag([lags]) < max(training.lengths)
+
+    smallest, *others = (shaped(*shape, delays) for shape in _SHAPES)
+    if not 0 < len(smallest) <= _MOST_STATED or longest_lag([smallest]) > LONGEST_LAG:
+        limits = f"from 1 to {_MOST_STATED} lagged signals, up to {LONGEST_LAG} samples back"
+        raise FreerunError(f"A GPNARX reads {limits}. Change the lags.")
+    others.append(shaped(*_UNDELAYED_SHAPE, [0] * len(delays)))
+    found = [smallest, *filter(is_modest, others)]
+    if len(_measured(found, training)) < len(found):
+        # An output that is measured only every so often can be read only at multiples of its usual gap.
+        gaps = (np.diff(np.flatnonzero(shares)) for shares in training.shares.T)
+        stride = max((int(np.bincount(own).argmax()) for own in gaps if len(own)), default=1)
+        found += filter(is_modest, (shaped(*shape, 1, delays, stride) for shape in _SHAPES_FOR_GAPS))
+    return _measured(list(dict.fromkeys(found)), training) or [smallest]
+
+
+def longest_lag(sets: Sequence[tuple[Lag, ...]]) -> int:
+    return max(lag for lags in sets for _, lag in lags)
+
+
+def _measured(sets: list[tuple[Lag, ...]], training: Training) -> list[tuple[Lag, ...]]:
+    """Those that the gaps in the outputs leave enough samples for."""
+    counts = (training.shares > 0) & training.after(longest_lag(sets))[:, None]
+    return [lags for lags in sets if counts[training.is_complete(lags)].sum(axis=0).min() >= FEWEST_ROWS]
 
 
 class Candidate(NamedTuple):
@@ -134,9 +205,8 @@ class Selection:
         """Those that are measured, along with all their lags."""
         is_usable = self.training.is_complete(lags) & self.training.after(lead) & (self.training.shares[:, output] > 0)
         if is_usable.sum() < FEWEST_ROWS:
-            raise FreerunError(
-                f"Too few samples ({is_usable.sum()}) have all their lags measured. Shorten the lags, or fit fr.NARX."
-            )
+            advice = "Shorten the lags, or fit fr.NARX."
+            raise FreerunError(f"Too few samples ({is_usable.sum()}) have all their lags measured. {advice}")
         return np.flatnonzero(is_usable)
 
     def _samples(self, lags: Sequence[Lag], output: int, rows: Rows) -> tuple[Array, Array, Array]:
@@ -145,12 +215,12 @@ class Selection:
 
     def _likeliest(self, lags: Sequence[Lag], has_prior: bool, most_rows: int) -> tuple[list[Kernel], float]:
         """Each output's kernel, and the log likelihood per sample."""
+        from .regressor import likeliest_kernel
+
         kernels = []
         total = 0.0
         for output in range(self.targets.shape[1]):
             rows = _evenly(self._rows(lags, output, self.lead), most_rows)
-            from .regressor import likeliest_kernel
-
             kernel, value = likeliest_kernel(self.parts, *self._samples(lags, output, rows), has_prior, self.control)
             kernels.append(kernel)
             total += value / len(rows)
@@ -167,7 +237,7 @@ class Selection:
         self.candidates.append(Candidate(member, folds, self.run(folds, self.is_one_step), is_stretched))
 
     def _subset_of_regressors(
-        self, kernel: Kernel, lags: Sequence[Lag], output: int, blocks: Sequence[Rows]
+        self, kernel: Kernel, lags: Sequence[Lag], output: int, blocks: list[Rows]
     ) -> list[Posterior]:
         """The posterior from all the blocks, and then without each (Rasmussen and Williams, 2006, section 8.3.1).
 

@@ -14,8 +14,8 @@ from ..._data.clock import from_interval
 from ..._data.experiment import Experiment
 from ..._estimation.autocorrelation import WHITE
 from ..._estimation.training import Training
-from .front import Front, Member
-from .problem import POLISH_ITERATIONS, Choice, Problem
+from .front import Front
+from .problem import POLISH_ITERATIONS, Choice, Member, Problem
 
 # In noise variances, counting independent samples only: how much worse than the best a model may score. It is wide
 # because the faults of a wrong model, unlike noise, do not average out.
@@ -40,7 +40,7 @@ def with_consensus(choice: Choice, fronts: Sequence[Front], best: Member, second
     training, lead = problem.training, problem.library.lead
     inputs = _surrogate_inputs(training)
     history = np.tile(training.signals[:, : problem.outputs].mean(axis=0), (inputs.shape[1], 1))
-    equations = [member.problem.equation(member.fit) for member in close]
+    equations = [member.equation for member in close]
     skips = [lead - equation.library.lead for equation in equations]
     runs = np.array([[e.run(history[n:], u[n:], False) for u in inputs] for e, n in zip(equations, skips, strict=True)])
     # The first tenth of each run is the transient from its arbitrary start.
@@ -60,13 +60,13 @@ def with_consensus(choice: Choice, fronts: Sequence[Front], best: Member, second
     both = replace(training, experiments=[*training.experiments, *surrogates])
     wider = Problem(chosen.problem.library, both, True, problem.threads)
     # The medians are themselves rough, so five digits of the cost are plenty.
-    ((fit, cost),) = wider.refined([[chosen.fit._replace(starts=wider.no_starts)]], POLISH_ITERATIONS, 1e-5, seconds)
+    (drawn,) = wider.refined([[chosen.fit._replace(starts=wider.no_starts)]], POLISH_ITERATIONS, 1e-5, seconds)
     notes = [f"{len(close)} sets of terms fit about equally well, and this is the nearest to their median run."]
-    if cost + chosen.problem.cost(fit._replace(starts=fit.starts[: len(problem.no_starts)])) < np.inf:
-        notes.append(SHRUNK)
-    else:
-        fit = chosen.fit
-    return replace(choice, equation=wider.equation(fit), run=training.split(chosen.run), is_polished=True, notes=notes)
+    choice = choice._replace(equation=chosen.equation, run=training.split(chosen.run), is_polished=True, notes=notes)
+    as_measured = chosen.problem.evaluated(drawn.fit._replace(starts=drawn.fit.starts[: len(problem.no_starts)]))
+    if drawn.cost + as_measured.cost < np.inf:
+        return choice._replace(equation=drawn.equation, notes=[*notes, SHRUNK])
+    return choice
 
 
 def _surrogate_inputs(training: Training) -> Array:

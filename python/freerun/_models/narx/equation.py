@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, Self
@@ -14,16 +14,16 @@ from ... import _core
 from ..._base.arrays import Array, Mask
 from ..._base.errors import FreerunError, finite_number, whole_number
 from ..._base.settings import backend
-from ..._engine.formulas import total
+from ..._engine.formulas import digits_for, total
+from ..._engine.system import TrainingSummary
 from ..._estimation.uncertainty import error_text
 from ..._tracing import Listing, replayed
 from ..lags import LONGEST_LAG, Lag
-from .own_terms import OwnTerms
-from .terms import HIGHEST_DEGREE, Library, Term, Vocabulary
+from .terms import HIGHEST_DEGREE, Library, OwnTerms, Term, Vocabulary
 
 # A model file could otherwise ask for more time and memory than any fit needs.
 _MOST_PARTS = 500_000
-_DIGITS_OF_A_FLOAT = 17
+DIGITS_OF_A_FLOAT = 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,34 +31,27 @@ class Equation:
     words: Vocabulary
     coefficients: Mapping[Term, float]
     """Of products of the centred signals, which sum to the centred outputs."""
-
-    def keeping(self, is_kept: Callable[[Term], bool]) -> Self:
-        return replace(self, coefficients={term: value for term, value in self.coefficients.items() if is_kept(term)})
+    _kernels: dict[str, _core.Polynomial] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def process(self) -> Self:
         """Without the noise terms, which are zero in a free run."""
-        is_noise = self.words.is_noise
-        return self.keeping(lambda term: not is_noise(term)) if any(map(is_noise, self.coefficients)) else self
+        kept = {term: value for term, value in self.coefficients.items() if not self.words.is_noise(term)}
+        return replace(self, coefficients=kept) if len(kept) < len(self.coefficients) else self
 
     @cached_property
     def library(self) -> Library:
-        return Library.of(self.words, list(self.coefficients))
-
-    @cached_property
-    def _kernels(self) -> dict[str, _core.Polynomial]:
-        return {}
+        return Library.of(self.words, self.coefficients)
 
     def run(self, outputs: Array, inputs: Array, is_fed: Mask | bool, horizon: int = 1) -> Array:
         """The outputs after the first `library.lead` rows, with the marked ones fed back from `horizon` rows before."""
         if (name := backend()) not in self._kernels:
             values = list(self.coefficients.values())
             self._kernels[name] = _core.Polynomial(self.library.compiled, range(len(values)), values, name)
-        kernel, rows = self._kernels[name], table(self.words, [*outputs.T, *inputs.T], 0.0, is_fed)
-        if horizon == 1:
-            found = kernel.simulate(rows)
-        else:
-            found = kernel.predict(rows, table(self.words, [*outputs.T, *inputs.T], 0.0, False), horizon)
+        kernel, signals = self._kernels[name], [*outputs.T, *inputs.T]
+        rows = table(self.words, signals, 0.0, is_fed)
+        free_rows = None if horizon == 1 else table(self.words, signals, 0.0, False)
+        found = kernel.simulate(rows) if free_rows is None else kernel.predict(rows, free_rows, horizon)
         found = found.reshape(-1, outputs.shape[1])
         return found + self.words.centres[: outputs.shape[1]] if any(self.words.centres) else found
 
@@ -87,19 +80,32 @@ class Equation:
         ratios = (total(a) / total(b) if len(b) > 1 else total(a) for a, b in zip(above, below, strict=True))
         return [ratio + centre if centre else ratio for ratio, centre in zip(ratios, words.centres, strict=False)]
 
-    @property
-    def degree(self) -> int:
-        return max((len(term.factors) for term in self.coefficients), default=1)
-
-    @property
-    def feedback_gain(self) -> float:
-        """1 / |1 - the sum of an output's coefficients on its own past|, for the output where that is largest."""
+    def digits(self, training: TrainingSummary | None) -> int:
+        """How many its printed coefficients need. That grows with the degree, and with the gain of the feedback."""
         sums = [0.0] * len(self.words.outputs)
         for term, value in self.coefficients.items():
             if len(term.factors) == 1 and term.factors[0].signal == term.output:
                 sums[term.output] += value
         # An integrator adds up an error for as long as a record lasts.
-        return max(1 / max(abs(1 - own), 1e-6) for own in sums)
+        gain = max(1 / max(abs(1 - own), 1e-6) for own in sums)
+        return digits_for(training, max((len(term.factors) for term in self.coefficients), default=1), gain / 10)
+
+    def by_lag(self) -> Array:
+        """A linear equation's coefficients, of shape (lags from zero, outputs, signals)."""
+        used = {term: value for term, value in self.process.expanded.coefficients.items() if value}
+        table = np.zeros((Library.of(self.words, used).lead + 1, len(self.words.outputs), len(self.words.centres)))
+        for term, value in used.items():
+            if len(term.factors) > 1 or term.own is not None:
+                rule, name = "Only a linear model has poles and a frequency response", self.words.name(term)
+                raise FreerunError(f"{rule}, and this has the term {name!r}. Fit fr.Linear, or look at step_response.")
+            for signal, lag in term.factors:
+                table[lag, term.output, signal] = value
+        return table
+
+    @property
+    def params(self) -> dict[str, float]:
+        """The coefficients by their terms' labels."""
+        return {self.words.label(term): value for term, value in self.coefficients.items()}
 
     def expansion_jacobian(self) -> Array:
         """Of the coefficients of `process.expanded` by its own."""
@@ -131,13 +137,10 @@ class Equation:
     def multiplied_out(self, term: Term) -> Iterator[tuple[Term, float]]:
         """A product of centred signals, as multiples of products of the signals themselves."""
         centres = self.words.centres + (0.0,) * len(self.words.outputs)
-        binomials = [
-            [
-                ((lag,) * kept, math.comb(power, kept) * (-centres[lag.signal]) ** (power - kept))
-                for kept in range(0 if centres[lag.signal] else power, power + 1)
-            ]
-            for lag, power in Counter(term.factors).items()
-        ]
+        binomials = []
+        for lag, n in Counter(term.factors).items():
+            powers = range(n + 1) if centres[lag.signal] else [n]
+            binomials.append([((lag,) * k, math.comb(n, k) * (-centres[lag.signal]) ** (n - k)) for k in powers])
         for choice in product(*binomials):
             factors = tuple(lag for lags, _ in choice for lag in lags)
             yield term._replace(factors=factors), math.prod(value for _, value in choice)
@@ -155,9 +158,9 @@ class Equation:
 
     def lines(self, errors: Mapping[str, float], digits: int) -> list[str]:
         """`errors` has standard errors, by the terms' labels."""
-        if digits > _DIGITS_OF_A_FLOAT and any(self.words.centres):
+        if digits > DIGITS_OF_A_FLOAT and any(self.words.centres):
             return self._centred_lines()
-        lines, digits = [], min(digits, _DIGITS_OF_A_FLOAT)
+        lines, digits = [], min(digits, DIGITS_OF_A_FLOAT)
         for output, name in enumerate(self.words.outputs):
             above, below = self.sides(output)
             terms = [term for term in self.expanded.coefficients if term.output == output]
@@ -182,36 +185,25 @@ class Equation:
         return {"centres": self.words.centres, "terms": [(*term, value) for term, value in self.coefficients.items()]}
 
     @classmethod
-    def restore(
-        cls, saved: Mapping[str, Any], outputs: tuple[str, ...], inputs: tuple[str, ...], own: OwnTerms
-    ) -> Self:
+    def restore(cls, saved: Mapping[str, Any], training: TrainingSummary, own: OwnTerms) -> Self:
+        outputs, inputs = training.outputs, training.inputs
         centres = zip(saved["centres"], outputs + inputs, strict=True)
-        words, coefficients = (
-            Vocabulary(outputs, inputs, tuple(finite_number(c, "A centre") for c, _ in centres), own),
-            {},
-        )
+        words = Vocabulary(outputs, inputs, tuple(finite_number(c, "A centre") for c, _ in centres), own)
+        coefficients, last = {}, len(words.signals) - 1
         for output, factors, function, value in saved["terms"]:
-            lags = sorted(
-                Lag(
-                    whole_number(signal, "A signal", 0, len(words.signals) - 1),
-                    whole_number(lag, "A lag", 0, LONGEST_LAG),
-                )
-                for signal, lag in factors
-            )
+            signals = [whole_number(signal, "A signal", 0, last) for signal, _ in factors]
+            lags = sorted(map(Lag, signals, [whole_number(lag, "A lag", 0, LONGEST_LAG) for _, lag in factors]))
             whole_number(len(lags), "A degree", 0, HIGHEST_DEGREE + 1 if function is None else 0)
             function = None if function is None else whole_number(function, "A function", 0, len(own) - 1)
             term = Term(whole_number(output, "An output", 0, len(outputs) - 1), tuple(lags), function)
             coefficients[words.checked(term)] = finite_number(value, "A coefficient")
-        centred = (
-            Counter(lag for lag in term.factors if any(words.centres[lag.signal :][:1])) for term in coefficients
-        )
+        centred = (Counter(f for f in term.factors if any(words.centres[f.signal :][:1])) for term in coefficients)
         if sum(math.prod(power + 1 for power in powers.values()) for powers in centred) > _MOST_PARTS:
             raise FreerunError(f"Its terms multiply out to more than {_MOST_PARTS:,} products, which is the limit.")
         equation = cls(words, coefficients)
         _ = equation.library.compiled, words.own_names  # The extension checks the user's terms.
-        if len({words.label(words.checked(term)) for term in equation.expanded.coefficients}) < len(
-            equation.expanded.coefficients
-        ):
+        labels = [words.label(words.checked(term)) for term in equation.expanded.coefficients]
+        if len(set(labels)) < len(labels):
             raise ValueError("two terms have one name")
         return equation
 

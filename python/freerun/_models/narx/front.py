@@ -1,24 +1,24 @@
-"""The best stable model of each size so far, and which size the held-out blocks favour."""
+"""The best model of each size so far that passes its trials, and which size the held-out blocks favour."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ... import _core
 from ..._base.arrays import Array
-from ..._estimation.autocorrelation import WHITE, autocorrelation_time
-from ..._estimation.holdout import held_out_blocks, size_penalty
-from ..._search import Control
-from .problem import EXACT, Choice, Fit, Problem, seconds_allowed
-from .trials import MOST_GROWTH, Trials
+from ..._estimation.autocorrelation import WHITE
+from ..._estimation.holdout import size_penalty
+from ..lags import Lag
+from .equation import Equation
+from .problem import EXACT, Choice, Fit, Job, Member, Problem, seconds_allowed
+from .terms import Library, Terms
 
-_BLOCKS = 8  # With seven eighths of the data left, one Newton step comes close to a refit.
-# A block keeps this share of its weight when it is held out. Without that, a step test, where one block has all
-# the dynamics, would favour a model with none.
-_KEPT_SHARE = 0.1
+_TRIALS, _LONGEST_TRIAL = 8, 3000  # Together they take about as long as refining a model does.
+# In standard deviations: small enough to stay linear, and far above rounding.
+_PERTURBATION = 1e-5
+# An integrator keeps a perturbation as it is, and its estimated pole may lie a little outside the unit circle.
+MOST_GROWTH = 1.3
 _ITERATIONS = 25  # Enough to rank models. The winner is polished afterwards.
 _MOST_TERMS = 150  # For each output. A search that grows beyond this takes minutes.
 # In ranges of the measured outputs: how far outside them a trial may go without a penalty, since new inputs reach
@@ -29,66 +29,85 @@ _FREE_EXCESS, _MOST_EXCESS = 0.1, 2.0
 _INTEGRATOR_GROWTH, _INTEGRATOR_PENALTY = 0.1, 20
 
 
-@dataclass(eq=False)
-class Member:
-    problem: Problem
-    fit: Fit
-    cost: float
-    penalty: float = 0.0
-    """What is added to its cost for the faults that its trials show."""
+class Trials:
+    """Stretches of the longest record, one after another, each begun by feeding back its first outputs.
 
-    @property
-    def size(self) -> int:
-        return len(self.fit.terms)
+    In the first half the inputs run on and wrap round, and in the second they run backwards.
+    """
 
-    @cached_property
-    def run(self) -> Array:
-        return self.problem.run(self.fit)
+    def __init__(self, problem: Problem) -> None:
+        training, outputs = problem.training, problem.outputs
+        self._lead = lead = problem.library.lead
+        first = sum(training.lengths[: int(np.argmax(training.lengths))])
+        count = max(training.lengths)
+        # A start within a gap would be from values that were only filled in.
+        is_complete = training.is_complete([Lag(o, lag) for o in range(outputs) for lag in range(lead + 1)])
+        usable = np.flatnonzero(is_complete[first + lead : first + count])
+        usable = usable if len(usable) >= _TRIALS else np.arange(count - lead)
+        starts = usable[np.arange(_TRIALS) * len(usable) // _TRIALS, None]
+        steps = np.arange(lead + min(count, _LONGEST_TRIAL))
+        backwards = np.abs(starts + lead - np.abs(steps - lead))
+        self._rows = first + np.concatenate([starts + steps, backwards]).ravel() % count
+        self._length = min(count, len(steps))
+        self._measured, self._inputs = np.hsplit(training.signals[self._rows], [outputs])
+        self._is_complete = is_complete[self._rows[lead : self._length]] | (not is_complete.any())
+        self._is_fed = np.tile(steps < lead, 2 * _TRIALS)[:, None]
+        is_as_measured = np.pad(((starts + steps < count) & (steps >= lead)).ravel(), (0, backwards.size))
+        shares = training.shares[self._rows] * is_as_measured[:, None]
+        self._weights = shares / (np.maximum(shares.sum(axis=0), 1e-300) * training.variances * outputs)
+        self._deviations = np.sqrt(training.variances)
+        self._ranges = np.ptp(training.signals[:, :outputs], axis=0)
+        self._middles = training.signals[:, :outputs].min(axis=0) + self._ranges / 2
+        # Played forwards and backwards, for long enough that a slow instability shows.
+        self._long_inputs = np.pad(self._inputs[: self._length], ((0, 3 * len(steps)), (0, 0)), "symmetric")
 
-    @cached_property
-    def held_out(self) -> float:
-        """The cross-validated cost, with one Gauss-Newton step in place of the refit without each block."""
-        if self.cost <= EXACT:
-            return EXACT
-        is_measured = np.logical_or.reduce(self.problem.counts, axis=1)
-        cuts = np.searchsorted(held_out_blocks(is_measured, _BLOCKS), range(1, _BLOCKS))
-        kept = np.r_[: self.size, -1]
-        blocks = np.array(self.problem.judged.products(self.fit, [], cuts.tolist()))[:-1, kept[:, None], kept]
-        if not np.isfinite(blocks).all():
-            return math.inf
-        units = np.r_[1 / np.sqrt(np.maximum(np.einsum("bii->i", blocks)[:-1], 1e-300)), 1]
-        blocks = blocks * units * units[:, None]
-        hessians, gradients = blocks[:, :-1, :-1], blocks[:, :-1, -1:]
-        # The ridge is a little above rounding, and keeps collinear terms solvable.
-        rest = hessians.sum(axis=0) - (1 - _KEPT_SHARE) * hessians + 1e-12 * np.eye(self.size)
-        steps = np.linalg.solve(rest, gradients)
-        return self.cost + float((steps * (2 * gradients + hessians @ steps)).sum())
+    def growth(self, equation: Equation, run: Array) -> float:
+        """What a small change in the start grows by from the first quarter of a long run to the last."""
+        skipped = self._lead - equation.library.lead
+        inputs = self._long_inputs[skipped:]
+        history = np.zeros((len(inputs), run.shape[1]))
+        history[: self._lead - skipped] = run[self._rows[skipped : self._lead]]
+        first, second = (equation.run(history + size * self._deviations, inputs, False) for size in (0, _PERTURBATION))
+        quarter = len(first) // 4
+        with np.errstate(all="ignore"):
+            gaps = np.abs(first - second) / self._deviations
+            return float(gaps[-quarter:].max() / max(gaps[:quarter].max(), _PERTURBATION))
 
-    @cached_property
-    def autocorrelation_time(self) -> float:
-        training = self.problem.training
-        residuals = np.where(self.problem.counts, training.measured - self.run, 0.0) / np.sqrt(training.variances)
-        return autocorrelation_time(residuals) if self.cost > EXACT else 1.0
+    def restarted(self, equation: Equation, run: Array) -> tuple[float, float]:
+        """What measured starts add to the cost of `run`, and how many ranges the trials stray outside the outputs."""
+        lead, length, measured = self._lead, self._length, self._measured
+        skipped = lead - equation.library.lead
+        own, fed = run[self._rows], measured
+        one_step = equation.run(measured[skipped:length], self._inputs[skipped:length], True)
+        with np.errstate(all="ignore"):
+            errors = (np.array([one_step, own[lead:length]]) - measured[lead:length]) / self._deviations
+            if lead and np.sum(errors[0, self._is_complete] ** 2) > np.sum(errors[1, self._is_complete] ** 2):
+                # A warm-up filters out noise this large, so only the level is taken from the first measurements.
+                residuals = (measured - own).reshape(2 * _TRIALS, -1, run.shape[1])
+                fed = own + np.repeat(residuals[:, :lead].mean(axis=1), residuals.shape[1], axis=0)
+            found = equation.run(fed[skipped:], self._inputs[skipped:], self._is_fed[skipped:])
+            added = self._weights[lead:] * ((found - measured[lead:]) ** 2 - (own - measured)[lead:] ** 2)
+            cost = float(added[self._weights[lead:] > 0].sum())
+            excess = float((np.abs(found - self._middles) / self._ranges).max()) - 0.5
+        return max(cost, 0.0) if cost < np.inf else np.inf, excess
 
 
 class Front:
-    def __init__(
-        self, problem: Problem, control: Control, pools: Sequence[int], size: int | None = None, least: int = 0
-    ) -> None:
+    def __init__(self, library: Library, job: Job, pools: list[int], size: int = 0, least: int = 0) -> None:
         """`pools` has, for each term, how many candidates it is picked from.
 
         `size` is the number of terms that each output must have, if the user has set one. `least` is how many
         terms a stated order needs room for; the model with none then counts only while there is no other.
         """
-        self.problem = problem
+        self.problem = problem = Problem(library, job.training, job.is_free, job.threads)
         self.size = size
         self.members: dict[int, Member] = {}
         self.tried: dict[tuple[int, ...], float] = {}
         self.evaluations = self.failures = 0
         # With fewer than three samples a term, any model fits.
         most = min(problem.samples // 3, max(_MOST_TERMS * problem.outputs, least))
-        self.most_terms = max(most, (size or 0) * problem.outputs)
-        self._control = control
+        self.most_terms = max(most, size * problem.outputs)
+        self.job = job
         self._least = least
         self._pools, self._pool_of = np.unique(pools, return_inverse=True)
         self._trials = Trials(problem) if problem.is_free else None
@@ -112,46 +131,43 @@ class Front:
         if len(terms) > self.most_terms or cost == math.inf:
             return False
         if self.size and len(terms) <= self.size * problem.outputs:
-            counts = [len(problem.of_output(terms, output)) for output in range(problem.outputs)]
+            counts = [len(problem.library.of_output(terms, output)) for output in range(problem.outputs)]
             if max(counts) > self.size:
                 return False
         rival = self.members.get(len(terms))
         return not rival or self.penalised(cost, terms) < self.bound(rival) + slack
 
-    def consider(self, guesses: Sequence[Sequence[Fit]]) -> None:
+    def consider(self, guesses: list[list[Fit]]) -> None:
         """Refines each model from the best of its guesses, and keeps a stable one that is the best of its size."""
         # A twentieth of a noise variance, which is small beside any penalty.
         tolerance = max(0.05 / self.problem.samples, 1e-5)
-        refined = self.problem.refined(guesses, _ITERATIONS, tolerance, seconds_allowed(self._control))
-        for fit, cost in sorted(refined, key=lambda found: found[1]):
+        refined = self.problem.refined(guesses, _ITERATIONS, tolerance, seconds_allowed(self.job.control))
+        for member in sorted(refined, key=lambda member: member.cost):
+            fit, cost = member.fit, member.cost
             self.evaluations += 1
             self.failures += cost == math.inf
             key = tuple(sorted(fit.terms))
             self.tried[key] = min(cost, self.tried.get(key, math.inf))
             # A smaller gain may be the same optimum, converged further.
             if self.would_gain(cost, fit.terms, -10 * tolerance):
-                member = Member(self.problem, fit, cost)
                 member.penalty = self._penalty(member)
                 if self.would_gain(cost + member.penalty, fit.terms):
                     self.members[member.size] = member
-                    if self._control.halt:
+                    if self.job.control.halt:
                         break
         # A search that is stopped this early has not shown that no terms are best.
-        if (self._least or self._control.halt) and len(self.members) > 1:
+        if (self._least or self.job.control.halt) and len(self.members) > 1:
             self.members.pop(0, None)
         colour = min(self.members.values(), key=lambda member: member.cost).autocorrelation_time
         each = [size_penalty(self.problem.samples, colour, pool, held_out=True) for pool in self._pools]
         self.penalties = np.array(each)[self._pool_of]
-        favourite, *others = sorted(self.members.values(), key=self.bound)
-        for member in others:
-            if self.bound(member) < self.score(favourite) and self.score(member) < self.score(favourite):
-                favourite = member
-        self.favourite = favourite
+        self.favourite, *others = sorted(self.members.values(), key=self.bound)
         """The member with the least score, whatever its size."""
+        for member in others:
+            if self.bound(member) < self.score(self.favourite) and self.score(member) < self.score(self.favourite):
+                self.favourite = member
 
-    def try_whole(
-        self, models: Iterable[Sequence[int]], prefiltered: Sequence[tuple[_core.Regression, list[float]]] = ()
-    ) -> None:
+    def try_whole(self, models: Iterable[Terms], prefiltered: Sequence[tuple[_core.Regression, list[float]]]) -> None:
         """Refines each new model from the best model so far, and from least squares with and without prefilters."""
         problem = self.problem
         guesses = []
@@ -160,18 +176,18 @@ class Front:
                 continue
             for regression, starts in [(problem.one_step, problem.no_starts), *prefiltered]:
                 if self.best.size:
-                    self._control.check()
-                guesses.append([problem.least_squares(terms, regression)._replace(starts=starts)])
+                    self.job.control.check()
+                guesses.append([problem.least_squares(terms, regression)[0]._replace(starts=starts)])
             if problem.is_free:
                 guesses.append([self.favourite.fit.with_terms(terms)])
         self.consider(guesses)
-        self._control.check()
+        self.job.control.check()
 
     def _penalty(self, member: Member) -> float:
         """Infinite for a model that is unstable."""
         if not (self._trials and member.size):
             return 0.0
-        equation = self.problem.equation(member.fit)
+        equation = member.equation
         growth = self._trials.growth(equation, member.run)
         if not growth <= MOST_GROWTH:
             return math.inf
@@ -198,14 +214,10 @@ class Front:
         problem = self.problem
         evaluations = sum(front.evaluations for front in fronts)
         message = f"{evaluations:,} {what} were compared by {'free run' if problem.is_free else 'one-step error'}"
-        members = [member for size, member in sorted(self.members.items()) if size]
-        return Choice(
-            problem.equation(self.best.fit),
-            message if self.size else f"{message}, and the size was chosen on held-out blocks",
-            evaluations,
-            sum(front.failures for front in fronts),
-            problem.training.split(self.best.run) if problem.is_free else (),
-            problem.library.lead,
-            # Only those that came close enough to be tested have a held-out cost.
-            [(problem.equation(member.fit), member.cost, vars(member).get("held_out")) for member in members],
-        )
+        if not self.size:
+            message += ", and the size was chosen on held-out blocks"
+        failures, best = sum(front.failures for front in fronts), self.best
+        run = problem.training.split(best.run) if problem.is_free else ()
+        # Only those that came close enough to be tested have a held-out cost.
+        rivals = [(m.equation, m.cost, vars(m).get("held_out")) for size, m in sorted(self.members.items()) if size]
+        return Choice(best.equation, message, evaluations, failures, run, problem.library.lead, rivals)

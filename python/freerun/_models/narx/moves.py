@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._base.arrays import Array, Mask
-from .problem import Fit, Problem
+from .problem import Fit, Member
+from .terms import Terms
 
 # A column with less than this share of its square outside the model's is lost in the rounding of their products.
 _DEPENDENT = 1e-12
@@ -22,13 +23,13 @@ _LARGEST_SMALL_STRIDE = 4  # In a model whose stride is longer, one term changes
 class _Tableau:
     """Normal equations that a term enters or leaves by the sweep operator (Goodnight, 1979)."""
 
-    terms: Sequence[int]
+    terms: Terms
     matrix: Array
     units: Array
     is_in: Mask
 
     @classmethod
-    def of(cls, fit: Fit, extra: Sequence[int], products: Array) -> "_Tableau":
+    def of(cls, fit: Fit, extra: Terms, products: Array) -> "_Tableau":
         """`products` is of the columns of the model's terms, `extra` terms, the starts and the residual."""
         own, count = len(fit.terms), len(fit.terms) + len(extra)
         lengths = np.sqrt(np.diag(products))
@@ -87,18 +88,15 @@ def stride(size: int) -> int:
     return max(size // 4, 2)
 
 
-def proposals(
-    problem: Problem, fit: Fit, candidates: Sequence[int], penalties: Array, seconds: float
-) -> list[tuple[Fit, float]]:
+def proposals(member: Member, candidates: Terms, penalties: Array, seconds: float) -> list[tuple[Fit, float]]:
     """Changed models with their predicted costs. `penalties` has the share of the cost that each term must save."""
-    size, step = len(fit.terms), stride(len(fit.terms))
+    fit, size, step = member.fit, member.size, stride(member.size)
     had = set(fit.terms)
     others = [term for term in candidates if term not in had]
-    # More than the longest move adds, since some of the best candidates stand in for each other.
-    adds, swaps = _shortlist(problem, fit, others, penalties, 12 + 4 * step, seconds) if others else ([], [])
+    adds, swaps = _shortlist(member, others, penalties, seconds) if others else ([], [])
     extra = list(dict.fromkeys([*adds, *(term for _, term in swaps)]))
     with np.errstate(all="ignore"):
-        base = _Tableau.of(fit, extra, np.sum(problem.judged.products(fit, extra, []), axis=0))
+        base = _Tableau.of(fit, extra, np.sum(member.problem.judged.products(fit, extra, []), axis=0))
         penalty = float(penalties.take(base.terms).mean()) if base.terms else 0.0
         grown = base.greedily(False, step)
         found = [
@@ -115,18 +113,16 @@ def proposals(
         return [tableau.proposal(fit.starts) for tableau in found if np.isfinite(tableau.matrix[-1]).all()]
 
 
-def _shortlist(
-    problem: Problem, fit: Fit, others: Sequence[int], penalties: Array, count: int, seconds: float
-) -> tuple[list[int], list[tuple[int, int]]]:
+def _shortlist(member: Member, others: Terms, penalties: Array, seconds: float) -> tuple[Terms, list[tuple[int, int]]]:
     """The best terms to add, and the best swaps as the place of a model's term with the one to replace it.
 
     A column x lowers the cost by (x'r)^2 / x'x, with both projected off the Jacobian. Dropping a term then raises it
     by the square of its new coefficient over that coefficient's variance.
     """
-    own, cross, squares = problem.judged.survey(fit, others, _ROWS_IN_SURVEY, seconds)
+    fit, size = member.fit, member.size
+    own, cross, squares = member.problem.judged.survey(fit, others, _ROWS_IN_SURVEY, seconds)
     if not np.isfinite(own).all():
         return [], []
-    size = len(fit.terms)
     with np.errstate(all="ignore"):
         lengths = np.sqrt(np.maximum(np.diag(own)[:-1], 1e-300))
         eigenvalues, eigenvectors = np.linalg.eigh(own[:-1, :-1] / np.outer(lengths, lengths))
@@ -144,4 +140,6 @@ def _shortlist(
         nets = np.nan_to_num(changes[:, None] + values**2 / variances - refunds, nan=np.inf)
     best = sorted((nets[:, place].min(), place, int(nets[:, place].argmin())) for place in range(size))
     swaps = [(place, others[other]) for net, place, other in best[:_SWAPS] if net < 1e300]
+    # More than the longest move adds, since some of the best candidates stand in for each other.
+    count = 12 + 4 * stride(size)
     return [others[place] for place in np.argsort(changes)[:count] if np.isfinite(changes[place])], swaps

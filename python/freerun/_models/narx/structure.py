@@ -1,23 +1,137 @@
-"""Choosing a NARX model's terms, by each of the methods."""
+"""From what a user says of a NARX model's form to its candidate terms, and to a choice of them by each method."""
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
-from ..._base.errors import FreerunError
-from ..lags import lags_of
-from .candidates import Form, add_noise_terms, bases_to_try, library_of
+import numpy as np
+
+from ... import _core
+from ..._base.errors import FreerunError, whole_number
+from ..._estimation.training import Training
+from ..lags import Lag, Lags, lags_of
 from .consensus import with_consensus
-from .delays import likely_delays
-from .frols import FROLS, extended_least_squares, forward_paths
 from .front import Front
-from .mpoga import MPOGA, evolved
-from .problem import EXACT, FAR_FROM_ZERO, Choice, Fit, Job, Problem
-from .search import Search
-from .terms import Library
+from .linear import likely_delays
+from .methods import FROLS, MOST_TERMS, MPOGA, ForwardRegression, evolved
+from .moves import proposals, stride
+from .problem import EXACT, FAR_FROM_ZERO, Choice, Fit, Job, Member, Problem
+from .terms import HIGHEST_DEGREE, MOST_CANDIDATES, Library, OwnTerms, Term, Terms, Vocabulary, factors_in
 
+_MOST_STATED = 2500  # Each Levenberg-Marquardt step takes the cube of this many operations.
+# Lags and degrees that are left open are tried in this order, while the candidates are few enough to search in
+# seconds. One input and one output have 2,024 at the widest.
+_LAGS, _HIGHEST_CHOSEN_DEGREE, _MOST_CHOSEN = (2, 5, 10), 3, 4000
+_SAMPLES_PER_LAG = 15  # A longer lag would turn too much of the record into history.
 # In standard deviations. A signal with a mean beyond this may be described in fewer terms once it is centred.
 _OFF_CENTRE = 0.3
 # These methods take all their candidates at once: at degree 3, 364 and 56 of them for one input and one output.
 _LAGS_FOR_NAMED_METHODS = {FROLS: 5, MPOGA: 2}
+# The sizes along a forward regression's path that are refined, with its whole length. They thin out as the stride of
+# the moves grows, and stop where one-step selection has mostly added terms that only fit the noise.
+_SEED_SIZES, _LONGEST_SEED = (1, 2, 3, 4, 5, 6, 8, 11), 16
+_LINEAR_ORDERS = (1, 2, 3, 4, 5)  # Noise hides a higher order from a finely sampled record.
+_MOST_VISITS = 80  # A guard: at a quarter more terms a visit, twenty reach the largest model.
+_LARGE_MODEL = 20  # From this many terms, visits are slow and sizes near the best differ little from it.
+# How much worse than the best of its size a move may be predicted to be, since the prediction is only linear.
+_SLACK = 0.02
+# The standard deviations of Gaussian low-pass filters, in samples, each 2.5 times the last. One that keeps less than
+# `_LEAST_VARIANCE` of an output's variance removes the dynamics along with the noise.
+_WIDTHS, _LEAST_VARIANCE = (1.5, 4.0, 10.0, 25.0), 0.7
+
+
+@dataclass(frozen=True)
+class Form:
+    y_lags: Lags
+    u_lags: Lags
+    e_lags: Lags
+    degree: int | None
+    denominator_degree: int
+    n_terms: int | None
+    constant: bool
+    own: OwnTerms
+    terms: tuple[str, ...] | None
+    """The terms themselves, if nothing is to be chosen."""
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], own: OwnTerms) -> Self:
+        degree, n_terms, terms = given["degree"], given["n_terms"], given["terms"]
+        if terms is not None:
+            if isinstance(terms, str) or not len(terms) or not all(isinstance(name, str) for name in terms):
+                raise FreerunError(f"terms must be a list of names such as 'y[k-1]', not {terms!r}.")
+            if len(terms) > _MOST_STATED:
+                raise FreerunError(f"terms has {len(terms):,} entries, and the limit is {_MOST_STATED:,}. State fewer.")
+            terms = tuple(terms)
+            if not own:
+                for name in terms:
+                    factors_in(name)
+        lags = Lags.of(given["y_lags"], "y_lags", 1), Lags.of(given["u_lags"], "u_lags", 0)
+        e_lags = Lags.of(0 if given["e_lags"] is None else given["e_lags"], "e_lags", 1)
+        degree = None if degree is None else whole_number(degree, "degree", 1, HIGHEST_DEGREE)
+        below = whole_number(given["denominator_degree"], "denominator_degree", 0, HIGHEST_DEGREE)
+        count = None if n_terms is None else whole_number(n_terms, "n_terms", 1, MOST_TERMS)
+        return cls(*lags, e_lags, degree, below, count, bool(given["constant"]), own, terms)
+
+    def describe(self) -> dict[str, Any]:
+        fields = {name: value.stated if isinstance(value, Lags) else value for name, value in vars(self).items()}
+        return fields | {"own": self.own.describe()}
+
+
+class Basis(NamedTuple):
+    """The products of some lags, up to a degree."""
+
+    size: int
+    """How many candidates that makes, with the denominator's and the user's own."""
+    degree: int
+    lags: tuple[Lag, ...]
+
+
+def bases_to_try(form: Form, training: Training, delays: Sequence[int], most_lags: int = _LAGS[-1]) -> list[Basis]:
+    """With the fewest candidates first. The last is the widest that is stated."""
+    outputs = len(training.outputs)
+    y_lags, u_lags = form.y_lags.each(training.outputs), form.u_lags.each(training.inputs)
+    bases = set()
+    for longest in _LAGS:
+        if longest > max(min(most_lags, max(training.lengths) / _SAMPLES_PER_LAG), _LAGS[0]):
+            break
+        around_delays = [range(max(delay - longest // 2, 0), delay + longest // 2 + 2) for delay in delays]
+        open_lags = [sorted({*range(longest + 1), *around}) for around in around_delays]
+        lags = lags_of([range(1, longest + 1)] * outputs if y_lags is None else y_lags)
+        lags += lags_of(open_lags if u_lags is None else u_lags, outputs)
+        for degree in range(1, (form.degree or _HIGHEST_CHOSEN_DEGREE) + 1):
+            products = sum(math.comb(len(lags) + most, most) for most in (degree, form.denominator_degree))
+            size = outputs * (products - 1 + len(form.own))
+            is_stated = longest == _LAGS[0] and degree <= (form.degree or 1)
+            if is_stated or size <= _MOST_CHOSEN:
+                bases.add(Basis(size, degree, lags))
+    size, degree, lags = max(bases)
+    if size > MOST_CANDIDATES:
+        made = f"{len(lags)} lagged signals at degree {degree} make {size:,} candidate terms, and the limit is"
+        raise FreerunError(f"{made} {MOST_CANDIDATES:,}. Lower degree, or list fewer y_lags and u_lags.")
+    return sorted(bases)
+
+
+def library_of(form: Form, words: Vocabulary, bases: list[Basis], errors: Sequence[Lag]) -> tuple[Library, list[Terms]]:
+    """Also gives the terms of each basis. `errors` are lags that noise terms may be added for."""
+    outputs = range(len(words.outputs))
+    present = [Lag(output, 0) for output in outputs if form.denominator_degree]
+    library = Library(words, {*errors, *present, *(lag for basis in bases for lag in basis.lags)}, range(len(form.own)))
+    listed: list[Terms] = []
+    for _, degree, lags in bases:
+        terms = []
+        for output in outputs:
+            terms += library.products(output, lags, range(0 if form.constant else 1, degree + 1))
+            terms += [library.number(Term(output, own=function)) for function in range(len(form.own))]
+            if present:
+                terms += library.products(output, lags, range(1, form.denominator_degree + 1), present[output])
+        if not terms:
+            raise FreerunError("There are no candidate terms. Give some y_lags or u_lags.")
+        listed.append(terms)
+    if (form.n_terms or 0) * len(outputs) > len(terms):
+        raise FreerunError(f"n_terms is {form.n_terms}, but there are only {len(terms) // len(outputs)} candidates.")
+    return library, listed
 
 
 def by_default_search(form: Form, job: Job) -> Choice:
@@ -38,16 +152,16 @@ def by_default_search(form: Form, job: Job) -> Choice:
         for words in vocabularies:
             if fronts:
                 control.check()
-            library, each = library_of(form, words, bases)
+            library, each = library_of(form, words, bases, ())
             # A term is picked from its own basis, and that basis from those so far.
             pools: list[int] = []
             for count, terms in enumerate(each, 1):
                 pools += [1 if is_linear else count * len(terms)] * (max(terms) + 1 - len(pools))
-            fronts.append(Front(Problem(library, training, job.is_free, job.threads), control, pools, form.n_terms))
-            search = Search(fronts[-1], job)
+            search = Search(library, job, pools, form.n_terms or 0)
+            fronts.append(search)
             for terms in each:
                 search.explore(terms)
-            if fronts[-1].best.cost <= EXACT:
+            if search.best.cost <= EXACT:
                 break
     if not fronts:
         raise KeyboardInterrupt
@@ -71,7 +185,8 @@ def as_stated(form: Form, job: Job) -> Choice:
     if any(map(words.is_noise, terms)):
         raise FreerunError("terms= takes no noise terms. Ask for those with e_lags.")
     problem = Problem(Library.of(words, terms), job.training, False, job.threads)
-    return Choice(problem.equation(problem.least_squares(range(len(terms)), problem.one_step)), "the terms were given")
+    fit, _ = problem.least_squares(range(len(terms)), problem.one_step)
+    return Choice(problem.equation(fit), "the terms were given")
 
 
 def by_named_method(form: Form, job: Job, method: FROLS | MPOGA, with_noise: bool) -> Choice:
@@ -80,10 +195,17 @@ def by_named_method(form: Form, job: Job, method: FROLS | MPOGA, with_noise: boo
     basis = bases_to_try(form, training, [0] * len(training.inputs), _LAGS_FOR_NAMED_METHODS[type(method)])[-1]
     errors = lags_of(form.e_lags.each(words.outputs) or [], len(words.centres))
     library, (terms,) = library_of(form, words, [basis], errors)
-    noise = add_noise_terms(library, basis, errors) if errors and with_noise else []
+    noise: list[int] = []
+    if errors and with_noise:
+        # The products of past errors with each other and with the lags of the basis.
+        lags, outputs = [*basis.lags, *errors], len(words.outputs)
+        if math.comb(len(lags) + basis.degree, basis.degree) * outputs > MOST_CANDIDATES:
+            raise FreerunError(f"The noise terms take the candidates past {MOST_CANDIDATES:,}. List fewer e_lags.")
+        products = {n for output in range(outputs) for n in library.products(output, lags, range(1, basis.degree + 1))}
+        noise = sorted(products - set(terms))
     problem = Problem(library, training, job.is_free and isinstance(method, MPOGA), job.threads)
-    rule = method if isinstance(method, FROLS) else FROLS()
-    paths = forward_paths(job, problem, problem.one_step, terms, rule, form.n_terms)
+    forward = ForwardRegression(job, problem, method if isinstance(method, FROLS) else FROLS())
+    paths = forward.paths(problem.one_step, terms, form.n_terms or 0)
     chosen = [term for path in paths for term in path.terms]
     values = [value for path in paths for value in path.forward.coefficients(len(path.terms))]
     fit = Fit(chosen, values, problem.no_starts)
@@ -93,8 +215,107 @@ def by_named_method(form: Form, job: Job, method: FROLS | MPOGA, with_noise: boo
     if noise:
         # Coloured noise has drawn needless terms in, so they are chosen again unless their number is set.
         candidates, kept = (noise, chosen) if form.n_terms else ([*terms, *noise], [])
-        fit = extended_least_squares(job, problem, fit, candidates, kept, rule)
+        fit = forward.extended_least_squares(fit, candidates, kept)
         return Choice(problem.equation(fit), f"{message}, with extended least squares")
-    ratios = (ratio for path in paths for ratio in path.ratios)
+    ratios = (ratio for path in paths for ratio in (-np.diff(path.costs) / path.costs[0]).tolist())
     names = (words.label(library.term(term)) for term in chosen)
-    return Choice(problem.equation(fit), message, ratios=dict(zip(names, ratios, strict=True)))
+    return Choice(problem.equation(fit), message, ratios=tuple(zip(names, ratios, strict=True)))
+
+
+class Search(Front):
+    """The default search: stepwise selection that adds, drops and exchanges terms for as long as the free run gains.
+
+    Its methods raise `Halted` or TimeoutError when the job's time is up, with the best so far in `members`.
+    """
+
+    def explore(self, candidates: Terms) -> None:
+        """Goes on from the models so far, with more candidates."""
+        control = self.job.control
+        if self.best.size:
+            control.check()
+        self._seed(candidates)
+        control.check()
+        if self.favourite.cost > EXACT and self._prefiltered:
+            # No path of single terms need lead to a whole linear model on a finely sampled record.
+            lags = {term: lag for term in candidates if (lag := self.problem.library.only_lag(term)) is not None}
+            orders = [order for order in _LINEAR_ORDERS if order in lags.values()]
+            self.try_whole(([t for t, lag in lags.items() if lag <= order] for order in orders), self._prefiltered)
+        visited: set[Member] = set()
+        while len(visited) < _MOST_VISITS:
+            control.check()
+            control.progress.show(f"{self.best.size} terms", best=100 * self.best.cost)
+            if (member := self._next(visited)) is None:
+                break
+            visited.add(member)
+            self._visit(member, candidates)
+
+    def _seed(self, candidates: Terms) -> None:
+        """Tries the models along a forward regression's path."""
+        problem = self.problem
+        most = max(_LONGEST_SEED, self.size)
+        paths = ForwardRegression(self.job, problem, most=most).paths(problem.one_step, candidates)
+        if self.best.size:
+            self.job.control.check()
+        longest = max(len(path.terms) for path in paths)
+        # Sizes well below the best have been settled among fewer candidates.
+        sizes = {longest, self.size, *(size for size in _SEED_SIZES if size >= self.best.size - 2)}
+        guesses = []
+        for size in sorted(sizes):
+            values: dict[int, float] = {}
+            for path in paths:
+                values |= zip(path.terms, path.forward.coefficients(min(size, len(path.terms))), strict=False)
+            terms = sorted(values)
+            if 0 < size <= longest and len(terms) <= self.most_terms and self._is_new(terms):
+                guesses.append([Fit(terms, [values[term] for term in terms], problem.no_starts)])
+        self.consider(guesses)
+
+    def _is_new(self, terms: Terms) -> bool:
+        """Terms that diverged from one start may be tried from another."""
+        return self.tried.get(tuple(terms), math.inf) == math.inf
+
+    def _next(self, visited: set[Member]) -> Member | None:
+        """The most promising member of about the best size that has not been visited."""
+        best = self.best
+        if best.cost <= EXACT and not self.size:
+            return None if best in visited else best
+        reach = stride(best.size) if best.size < _LARGE_MODEL else 0
+        near = (m for m in self.members.values() if abs(m.size - best.size) <= reach and m not in visited)
+        return min(near, key=lambda member: (member is not best, self.bound(member)), default=None)
+
+    def _visit(self, member: Member, candidates: Terms) -> None:
+        control = self.job.control
+        guesses = {}
+        for fit, cost in proposals(member, candidates, self.penalties, control.seconds_left):
+            # The geometric mean allows for a large change, which is predicted poorly and may well do better.
+            hoped = min(cost, math.sqrt(cost * member.cost))
+            if self._is_new(fit.terms) and self.would_gain(hoped, fit.terms, _SLACK):
+                guesses[tuple(fit.terms)] = [fit, member.fit.with_terms(fit.terms)]
+        control.check()
+        self.consider(list(guesses.values()))
+
+    @cached_property
+    def _prefiltered(self) -> list[tuple[_core.Regression, list[float]]]:
+        """Regressions on low-pass filtered signals, each with its starts. There are none unless the outputs are slow.
+
+        Noise swamps the small differences between neighbouring samples, so that least squares finds a false model of
+        low order. Filtering the inputs and the outputs alike leaves a linear system's coefficients as they are.
+        """
+        problem, training = self.problem, self.problem.training
+        found, parts = [], training.split(training.signals)
+        for width in _WIDTHS:
+            # The filter spoils four widths at each end of a record, and most of the record should be left.
+            if not problem.is_free or 30 * width >= max(training.lengths):
+                break
+            self.job.control.check()
+            reach = int(4 * width)
+            window = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+            window /= window.sum()
+            padded = (np.pad(part, ((reach, reach), (0, 0)), "mean", stat_length=reach // 2) for part in parts)
+            signals = np.vstack([np.apply_along_axis(np.convolve, 0, part, window, "valid") for part in padded])
+            outputs = signals[:, : problem.outputs]
+            if (outputs.var(axis=0) < _LEAST_VARIANCE * training.variances).any():
+                break
+            is_inside = training.after(problem.library.lead + reach) & np.roll(training.after(reach), -reach)
+            weights = np.sqrt(training.shares / training.variances) * is_inside[:, None]
+            found.append((problem.compiled(signals, weights, False), problem.starts_of(outputs)))
+        return found
