@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import kstest
 
 import freerun as fr
-from freerun._models.narx import fitting
+from freerun._models.narx import model as fitting
 from freerun._models.whitebox import diagnosis
 
 from .systems import bouc_wen, chirp_record

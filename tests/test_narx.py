@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ from hypothesis import strategies as st
 import freerun as fr
 from benches.narx_systems import KNOWN, PLANTS
 from freerun._estimation.training import Training
-from freerun._models.narx import fitting
 from freerun._models.narx.linear import likely_delays
+from freerun._models.narx.model import fitted
 from freerun._models.narx.problem import Job
 from freerun._search import Control
 
@@ -286,7 +287,7 @@ class StopsAt(Control):
 
 def searched(model, data, control=None, method=None, loss="squares", polish=True):
     job = Job(Training.of(data), True, 1, control or Control.plain(0, False))
-    return fitting.fitted(model._chooser(method, polish), job, "auto", loss, polish)[0]
+    return fitted(partial(model._choose, method, polish), job, "auto", loss, polish)[0]
 
 
 SEARCHES = {

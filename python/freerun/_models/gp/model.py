@@ -179,10 +179,10 @@ class GPNARX(Lagged):
         lead, noise, measured = self.longest_lag, np.array(self._scaling.noise), experiment.measured
         inputs = np.array(experiment.inputs).reshape(-1, len(experiment)).T
         outputs = mean if run or measured is None else np.where(np.isnan(measured), mean, measured)
-        # So far out that only the linear part is left, and its square is still finite.
-        signals = self._standardised(np.nan_to_num(outputs), inputs).clip(-1e6, 1e6)
+        signals = (np.c_[np.nan_to_num(outputs), inputs] - self._scaling.centres) / self._scaling.spreads
         before = np.arange(-lead, 0) % len(signals) if experiment.periodic else np.zeros(lead, int)
-        signals = np.concatenate([signals[before], signals])
+        # Clipped so far out that only the linear part is left, and its square is still finite.
+        signals = np.concatenate([signals[before], signals]).clip(-1e6, 1e6)
         if run:
             known = max(run.start.first, 0)
             is_fed = np.tile(np.arange(len(signals))[:, None] < lead + known, len(noise))
@@ -226,14 +226,11 @@ class GPNARX(Lagged):
                 labels += [prefix + name for name in [*names, "noise variance"]]
         return labels
 
-    def _standardised(self, outputs: Array, inputs: Array) -> Array:
-        return (np.hstack([outputs, inputs]) - self._scaling.centres) / self._scaling.spreads
-
     def _run_ahead(self, system: System, outputs: Array, inputs: Array, is_fed: Mask, horizon: int) -> Array:
-        count = outputs.shape[1]
+        count, centres, spreads = outputs.shape[1], self._scaling.centres, self._scaling.spreads
         with np.errstate(all="ignore"):
-            run = averaged(self._fits, self._standardised(outputs, inputs), is_fed, self.longest_lag, horizon)
-            return run * self._scaling.spreads[:count] + self._scaling.centres[:count]
+            run = averaged(self._fits, (np.c_[outputs, inputs] - centres) / spreads, is_fed, self.longest_lag, horizon)
+            return run * spreads[:count] + centres[:count]
 
     def _describe(self) -> dict[str, Any]:
         lags = {"y_lags": self._form.y_lags.stated, "u_lags": self._form.u_lags.stated}

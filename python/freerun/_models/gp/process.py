@@ -48,10 +48,8 @@ class Kernel:
     @classmethod
     def first(cls, parts: tuple[str, ...], dimensions: int, length: float, noise: float) -> Self:
         """With unit variances, and one length scale for all lags."""
-        values = []
-        for part in parts:
-            values += [1.0] if part == "linear" else [1.0, *[length] * dimensions]
-        return cls(parts, tuple(np.log([*values, noise]).tolist()))
+        each = [[1.0] if part == "linear" else [1.0, *[length] * dimensions] for part in parts]
+        return cls(parts, tuple(np.log(np.concatenate([*each, [noise]])).tolist()))
 
     @property
     def noise(self) -> float:

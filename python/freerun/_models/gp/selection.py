@@ -15,6 +15,7 @@ from ..._search import Control
 from ..lags import LONGEST_LAG, Lag, Lags, lags_of
 from .process import ROWS_IN_BLOCK, Kernel, Member, Posterior, bounded, lagged
 
+LagSet: TypeAlias = tuple[Lag, ...]
 FixedLags: TypeAlias = Mapping[str, list[int]]
 """For a grey box: the inputs that are read at just those lags, unless theirs are given by name."""
 _MOST_CHOSEN = 48  # Each lag has a length scale to fit, and a few hundred samples cannot settle many more.
@@ -49,13 +50,13 @@ class LagForm:
     multiplier: int | None
 
 
-def lag_sets(form: LagForm, training: Training, fixed: FixedLags, delays: Sequence[int]) -> list[tuple[Lag, ...]]:
+def lag_sets(form: LagForm, training: Training, fixed: FixedLags, delays: Sequence[int]) -> list[LagSet]:
     """`delays` are the inputs' dead times."""
     y_lags = form.y_lags.each(training.outputs)
     u_lags = form.u_lags.each(training.inputs)
     multiplier = form.multiplier or 1
 
-    def shaped(outputs: int, inputs: int, step: int, delays: Sequence[int], stride: int = 0) -> tuple[Lag, ...]:
+    def shaped(outputs: int, inputs: int, step: int, delays: Sequence[int], stride: int = 0) -> LagSet:
         step = form.multiplier or step
         if y_lags is not None:
             of_outputs = [[1 + multiplier * (lag - 1) for lag in lags] for lags in y_lags]
@@ -72,7 +73,7 @@ def lag_sets(form: LagForm, training: Training, fixed: FixedLags, delays: Sequen
             of_inputs = [fixed.get(name, lags) for name, lags in zip(training.inputs, of_inputs, strict=True)]
         return lags_of(of_outputs) + lags_of(of_inputs, len(training.outputs))
 
-    def is_modest(lags: tuple[Lag, ...]) -> bool:
+    def is_modest(lags: LagSet) -> bool:
         # The history that a run starts from must be shorter than one of the five held-out blocks.
         return 0 < len(lags) <= _MOST_CHOSEN and 6 * longest_lag([lags]) < max(training.lengths)
 
@@ -90,11 +91,11 @@ def lag_sets(form: LagForm, training: Training, fixed: FixedLags, delays: Sequen
     return _measured(list(dict.fromkeys(found)), training) or [smallest]
 
 
-def longest_lag(sets: Sequence[tuple[Lag, ...]]) -> int:
+def longest_lag(sets: Sequence[LagSet]) -> int:
     return max(lag for lags in sets for _, lag in lags)
 
 
-def _measured(sets: list[tuple[Lag, ...]], training: Training) -> list[tuple[Lag, ...]]:
+def _measured(sets: list[LagSet], training: Training) -> list[LagSet]:
     """Those that the gaps in the outputs leave enough samples for."""
     counts = (training.shares > 0) & training.after(longest_lag(sets))[:, None]
     return [lags for lags in sets if counts[training.is_complete(lags)].sum(axis=0).min() >= FEWEST_ROWS]
@@ -132,7 +133,7 @@ class Selection:
         self.weights = np.maximum(shares / shares.mean(axis=0, where=shares > 0), 1e-12)
         self._blocks = held_out_blocks(shares.max(axis=1) > 0, FOLDS)
 
-    def search(self, sets: Sequence[tuple[Lag, ...]], polish: bool) -> None:
+    def search(self, sets: Sequence[LagSet], polish: bool) -> None:
         """Leaves at least one candidate, however soon it is halted."""
         method = self._by_cross_validation if polish else self._by_likelihood
         with self.control.stoppable():
@@ -178,7 +179,7 @@ class Selection:
                 posteriors.append(self._subset_of_regressors(own.kernel, member.lags, output, [rows])[0])
         return Member(member.lags, tuple(posteriors), member.share)
 
-    def _by_cross_validation(self, sets: Sequence[tuple[Lag, ...]]) -> None:
+    def _by_cross_validation(self, sets: Sequence[LagSet]) -> None:
         """The likelihood takes the samples to be independent, and so overfits. Hence the prior, and the longer scales.
 
         On simulated plants, twice the scales helped more than twice as often as they hurt. Four times added nothing.
@@ -191,7 +192,7 @@ class Selection:
                 self.control.progress.show("Trying longer scales", (place + 0.5) / len(sets))
                 self._try(lags, [kernel.stretched(2) for kernel in kernels], is_stretched=True)
 
-    def _by_likelihood(self, sets: Sequence[tuple[Lag, ...]]) -> None:
+    def _by_likelihood(self, sets: Sequence[LagSet]) -> None:
         """The method of Worden et al.: the lags and the kernel with the greatest marginal likelihood."""
         lags = sets[0]
         if len(sets) > 1:
@@ -201,7 +202,7 @@ class Selection:
         self._try(lags, self._likeliest(lags, False, MOST_EXACT)[0])
         del self.candidates[:-1]
 
-    def _rows(self, lags: Sequence[Lag], output: int, lead: int = 0) -> Rows:
+    def _rows(self, lags: LagSet, output: int, lead: int = 0) -> Rows:
         """Those that are measured, along with all their lags."""
         is_usable = self.training.is_complete(lags) & self.training.after(lead) & (self.training.shares[:, output] > 0)
         if is_usable.sum() < FEWEST_ROWS:
@@ -209,11 +210,11 @@ class Selection:
             raise FreerunError(f"Too few samples ({is_usable.sum()}) have all their lags measured. {advice}")
         return np.flatnonzero(is_usable)
 
-    def _samples(self, lags: Sequence[Lag], output: int, rows: Rows) -> tuple[Array, Array, Array]:
+    def _samples(self, lags: LagSet, output: int, rows: Rows) -> tuple[Array, Array, Array]:
         """The points, targets and weights of some rows."""
         return lagged(self.signals, lags, rows), self.signals[rows, output], self.weights[rows, output]
 
-    def _likeliest(self, lags: Sequence[Lag], has_prior: bool, most_rows: int) -> tuple[list[Kernel], float]:
+    def _likeliest(self, lags: LagSet, has_prior: bool, most_rows: int) -> tuple[list[Kernel], float]:
         """Each output's kernel, and the log likelihood per sample."""
         from .regressor import likeliest_kernel
 
@@ -226,7 +227,7 @@ class Selection:
             total += value / len(rows)
         return kernels, total
 
-    def _try(self, lags: tuple[Lag, ...], kernels: Sequence[Kernel], is_stretched: bool = False) -> None:
+    def _try(self, lags: LagSet, kernels: Sequence[Kernel], is_stretched: bool = False) -> None:
         """Adds a candidate."""
         by_output = []
         for output, kernel in enumerate(kernels):
@@ -236,9 +237,7 @@ class Selection:
         member, *folds = (Member(lags, posteriors) for posteriors in zip(*by_output, strict=True))
         self.candidates.append(Candidate(member, folds, self.run(folds, self.is_one_step), is_stretched))
 
-    def _subset_of_regressors(
-        self, kernel: Kernel, lags: Sequence[Lag], output: int, blocks: list[Rows]
-    ) -> list[Posterior]:
+    def _subset_of_regressors(self, kernel: Kernel, lags: LagSet, output: int, blocks: list[Rows]) -> list[Posterior]:
         """The posterior from all the blocks, and then without each (Rasmussen and Williams, 2006, section 8.3.1).
 
         The process becomes a linear model in a few inducing points, which any number of samples can be streamed

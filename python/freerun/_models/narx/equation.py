@@ -60,23 +60,18 @@ class Equation:
         words = self.words
         leaves = words.own.lags([t.own for t in self.coefficients if t.own is not None], words.outputs, words.inputs)
         own = replayed(words.own.nodes, listing, lambda place, _: past(leaves[place]) if place in leaves else 0.0)
-
-        def centred(lag: Lag) -> Any:
-            return past(lag) - words.centres[lag.signal] if words.centres[lag.signal] else past(lag)
-
         above, below = [list[Any]() for _ in words.outputs], [list[Any]([1.0]) for _ in words.outputs]
         for term, value in self.coefficients.items():
             coefficient = param(words.label(term), value)
             # A term with no weight, as `with_params` can leave, does not make a model nonlinear.
             if not value:
                 continue
-            factors = [centred(lag) for lag in term.factors if lag != Lag(term.output, 0)]
+            lags = ((lag, words.centres[lag.signal]) for lag in term.factors if lag != Lag(term.output, 0))
+            factors = [past(lag) - centre if centre else past(lag) for lag, centre in lags]
             if term.own is not None:
                 factors.append(own[words.own.results[term.own][1]])
-            if term.is_below:
-                below[term.output].append(math.prod(factors, start=-coefficient))
-            else:
-                above[term.output].append(math.prod(factors, start=coefficient))
+            side, signed = (below, -coefficient) if term.is_below else (above, coefficient)
+            side[term.output].append(math.prod(factors, start=signed))
         ratios = (total(a) / total(b) if len(b) > 1 else total(a) for a, b in zip(above, below, strict=True))
         return [ratio + centre if centre else ratio for ratio, centre in zip(ratios, words.centres, strict=False)]
 
@@ -120,9 +115,8 @@ class Equation:
     @cached_property
     def expanded(self) -> Self:
         """The same with the centres multiplied out, and the terms in reading order."""
-        parts: defaultdict[Term, list[float]] = defaultdict(list)
-        for output in filter(self.words.centres.__getitem__, range(len(self.words.outputs))):
-            parts[Term(output)].append(self.words.centres[output])
+        centres = self.words.centres[: len(self.words.outputs)]
+        parts = defaultdict(list, {Term(output): [centre] for output, centre in enumerate(centres) if centre})
         for term, coefficient in self.coefficients.items():
             for part, factor in self.multiplied_out(term):
                 parts[part].append(coefficient * factor)
@@ -219,10 +213,8 @@ def table(words: Vocabulary, signals: Any, weights: Array | float, is_fed: Mask 
 
 
 def _sum(terms: Mapping[str, float], errors: Sequence[float | None], digits: int) -> list[str]:
-    lines = []
-    for name, value in terms.items():
-        number = f"{'-' if value < 0 else '+'} {abs(value):.{digits}g}"
-        lines.append(number if name == "1" else f"{number} {name}")
+    numbers = {name: f"{'-' if value < 0 else '+'} {abs(value):.{digits}g}" for name, value in terms.items()}
+    lines = [number if name == "1" else f"{number} {name}" for name, number in numbers.items()]
     width = max(map(len, lines), default=0)
     pairs = zip(lines, errors, strict=True)
     return [line if error is None else f"{line:{width}}   ({error_text(error)})" for line, error in pairs] or ["0"]

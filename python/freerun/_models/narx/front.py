@@ -1,17 +1,26 @@
-"""The best model of each size so far that passes its trials, and which size the held-out blocks favour."""
+"""Judging models: the best of each size that passes its trials, which size the held-out blocks favour, and ties.
+
+On a short record of a system that no polynomial describes, several models fit equally well and err in different ways
+on new inputs. Their median run errs less than most of them, so `with_consensus` chooses the one nearest to it, and
+draws it towards it.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ... import _core
 from ..._base.arrays import Array
+from ..._data.clock import from_interval
+from ..._data.experiment import Experiment
 from ..._estimation.autocorrelation import WHITE
 from ..._estimation.holdout import size_penalty
+from ..._estimation.training import Training
 from ..lags import Lag
 from .equation import Equation
-from .problem import EXACT, Choice, Fit, Job, Member, Problem, seconds_allowed
+from .problem import EXACT, POLISH_ITERATIONS, Choice, Fit, Job, Member, Problem, seconds_allowed
 from .terms import Library, Terms
 
 _TRIALS, _LONGEST_TRIAL = 8, 3000  # Together they take about as long as refining a model does.
@@ -27,6 +36,13 @@ _FREE_EXCESS, _MOST_EXCESS = 0.1, 2.0
 # A model that keeps a tenth of a perturbation is an integrator, and pays this many noise variances. It lets the
 # fitted start stand in for a level, which a new record will not share.
 _INTEGRATOR_GROWTH, _INTEGRATOR_PENALTY = 0.1, 20
+# In noise variances, counting independent samples only: how much worse than the best a model may score. It is wide
+# because the faults of a wrong model, unlike noise, do not average out.
+_CLOSE = 100
+_FEWEST, _MOST = 3, 16  # A median needs three models to outvote one, and each costs a run of every record.
+_RECORDS, _LONGEST_RECORD = 6, 3000  # Enough to cover the inputs' range, and a small part of the search's time.
+_SURROGATE_WEIGHT = 0.5  # Of all the surrogate records together. The measured ones, at 1, keep the larger say.
+SHRUNK = "The coefficients were drawn towards that run, so they do not minimise the training error."
 
 
 class Trials:
@@ -107,7 +123,7 @@ class Front:
         # With fewer than three samples a term, any model fits.
         most = min(problem.samples // 3, max(_MOST_TERMS * problem.outputs, least))
         self.most_terms = max(most, size * problem.outputs)
-        self.job = job
+        self.job, self.control = job, job.control
         self._least = least
         self._pools, self._pool_of = np.unique(pools, return_inverse=True)
         self._trials = Trials(problem) if problem.is_free else None
@@ -131,7 +147,7 @@ class Front:
         if len(terms) > self.most_terms or cost == math.inf:
             return False
         if self.size and len(terms) <= self.size * problem.outputs:
-            counts = [len(problem.library.of_output(terms, output)) for output in range(problem.outputs)]
+            counts = (len(problem.library.of_output(terms, output)) for output in range(problem.outputs))
             if max(counts) > self.size:
                 return False
         rival = self.members.get(len(terms))
@@ -141,7 +157,7 @@ class Front:
         """Refines each model from the best of its guesses, and keeps a stable one that is the best of its size."""
         # A twentieth of a noise variance, which is small beside any penalty.
         tolerance = max(0.05 / self.problem.samples, 1e-5)
-        refined = self.problem.refined(guesses, _ITERATIONS, tolerance, seconds_allowed(self.job.control))
+        refined = self.problem.refined(guesses, _ITERATIONS, tolerance, seconds_allowed(self.control))
         for member in sorted(refined, key=lambda member: member.cost):
             fit, cost = member.fit, member.cost
             self.evaluations += 1
@@ -153,10 +169,10 @@ class Front:
                 member.penalty = self._penalty(member)
                 if self.would_gain(cost + member.penalty, fit.terms):
                     self.members[member.size] = member
-                    if self.job.control.halt:
+                    if self.control.halt:
                         break
         # A search that is stopped this early has not shown that no terms are best.
-        if (self._least or self.job.control.halt) and len(self.members) > 1:
+        if (self._least or self.control.halt) and len(self.members) > 1:
             self.members.pop(0, None)
         colour = min(self.members.values(), key=lambda member: member.cost).autocorrelation_time
         each = [size_penalty(self.problem.samples, colour, pool, held_out=True) for pool in self._pools]
@@ -176,26 +192,25 @@ class Front:
                 continue
             for regression, starts in [(problem.one_step, problem.no_starts), *prefiltered]:
                 if self.best.size:
-                    self.job.control.check()
+                    self.control.check()
                 guesses.append([problem.least_squares(terms, regression)[0]._replace(starts=starts)])
             if problem.is_free:
                 guesses.append([self.favourite.fit.with_terms(terms)])
         self.consider(guesses)
-        self.job.control.check()
+        self.control.check()
 
     def _penalty(self, member: Member) -> float:
         """Infinite for a model that is unstable."""
         if not (self._trials and member.size):
             return 0.0
-        equation = member.equation
-        growth = self._trials.growth(equation, member.run)
+        growth = self._trials.growth(member.equation, member.run)
         if not growth <= MOST_GROWTH:
             return math.inf
         share = _INTEGRATOR_PENALTY / self.problem.samples if growth > _INTEGRATOR_GROWTH else 0.0
         # A model that leaves only white noise is taken for the system itself, whose range may well be wider.
         if member.autocorrelation_time < WHITE:
             return member.cost * share
-        restart_cost, excess = self._trials.restarted(equation, member.run)
+        restart_cost, excess = self._trials.restarted(member.equation, member.run)
         if not excess < _MOST_EXCESS:
             return math.inf
         # Only the coloured part of a residual is an error in the state, which a new record will start with too.
@@ -211,13 +226,62 @@ class Front:
 
     def choice(self, what: str, fronts: Sequence["Front"]) -> Choice:
         """`fronts` are all that were searched, and `what` says what their models differ in."""
-        problem = self.problem
-        evaluations = sum(front.evaluations for front in fronts)
+        problem, best = self.problem, self.best
+        evaluations, failures = sum(front.evaluations for front in fronts), sum(front.failures for front in fronts)
         message = f"{evaluations:,} {what} were compared by {'free run' if problem.is_free else 'one-step error'}"
         if not self.size:
             message += ", and the size was chosen on held-out blocks"
-        failures, best = sum(front.failures for front in fronts), self.best
         run = problem.training.split(best.run) if problem.is_free else ()
         # Only those that came close enough to be tested have a held-out cost.
         rivals = [(m.equation, m.cost, vars(m).get("held_out")) for size, m in sorted(self.members.items()) if size]
         return Choice(best.equation, message, evaluations, failures, run, problem.library.lead, rivals)
+
+
+def with_consensus(choice: Choice, fronts: Sequence[Front], best: Member, seconds: float) -> Choice:
+    """The choice as it is, where the best model stands alone."""
+    judge, problem = fronts[0], best.problem
+    if not problem.is_free or best.autocorrelation_time < WHITE or not problem.training.inputs:
+        return choice
+    limit = judge.score(best) + _CLOSE * best.autocorrelation_time / problem.samples
+    members = (member for front in fronts for member in front.members.values() if member.size)
+    close = sorted((m for m in members if judge.bound(m) < limit and judge.score(m) < limit), key=judge.score)[:_MOST]
+    if len(close) < _FEWEST:
+        return choice
+
+    training, lead = problem.training, problem.library.lead
+    inputs = _surrogate_inputs(training)
+    history = np.tile(training.signals[:, : problem.outputs].mean(axis=0), (inputs.shape[1], 1))
+    skips = {member.equation: lead - member.equation.library.lead for member in close}
+    runs = np.array([[equation.run(history[n:], u[n:], False) for u in inputs] for equation, n in skips.items()])
+    # The first tenth of each run is the transient from its arbitrary start.
+    settled = runs.shape[2] // 10
+    runs = np.clip(np.nan_to_num(runs[:, :, settled:], nan=np.inf), -1e100, 1e100)
+    medians = np.median(runs, axis=0)
+    # A median three ranges away means that most of the models have diverged.
+    if not (np.abs(medians - history[0]) < 3 * np.ptp(training.signals[:, : problem.outputs], axis=0)).all():
+        return choice
+    distances = ((runs - medians) ** 2 / training.variances).mean(axis=(1, 2, 3))
+    chosen = close[int(np.argmin(distances + [member.held_out for member in close]))]
+
+    weights = np.full(medians[0].shape, _SURROGATE_WEIGHT * training.shares.sum() / medians.size)
+    clock = from_interval(training.dt, medians.shape[1])
+    pairs = zip(inputs[:, lead + settled :], medians, strict=True)
+    surrogates = [Experiment(clock, tuple(u.T), (None,) * u.shape[1], False, y, weights) for u, y in pairs]
+    both = replace(training, experiments=[*training.experiments, *surrogates])
+    wider = Problem(chosen.problem.library, both, True, problem.threads)
+    # The medians are themselves rough, so five digits of the cost are plenty.
+    (drawn,) = wider.refined([[chosen.fit._replace(starts=wider.no_starts)]], POLISH_ITERATIONS, 1e-5, seconds)
+    notes = [f"{len(close)} sets of terms fit about equally well, and this is the nearest to their median run."]
+    choice = choice._replace(equation=chosen.equation, run=training.split(chosen.run), is_polished=True, notes=notes)
+    as_measured = chosen.problem.evaluated(drawn.fit._replace(starts=drawn.fit.starts[: len(problem.no_starts)]))
+    is_finite = drawn.cost + as_measured.cost < np.inf
+    return choice._replace(equation=drawn.equation, notes=[*notes, SHRUNK]) if is_finite else choice
+
+
+def _surrogate_inputs(training: Training) -> Array:
+    """Amplitude-adjusted Fourier surrogates of the longest record's inputs (Theiler and others, 1992)."""
+    inputs = max(training.split(training.signals), key=len)[:_LONGEST_RECORD, len(training.outputs) :]
+    # The seed is fixed, so that the default search needs none.
+    phases = np.random.default_rng(0).random((_RECORDS, len(inputs) // 2 + 1, 1))
+    mixed = np.fft.irfft(np.fft.rfft(inputs, axis=0) * np.exp(2j * np.pi * phases), len(inputs), axis=1)
+    return np.take_along_axis(np.sort(inputs, axis=0)[None], mixed.argsort(axis=1).argsort(axis=1), axis=1)

@@ -1,24 +1,28 @@
-"""Choosing a linear model's order and delays. The other families take their dead times from `likely_delays` too."""
+"""`Linear`, and the choice of its order and delays. Other families take their dead times from `likely_delays` too."""
 
-import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..._base.errors import FreerunError
+from ..._base.errors import FreerunError, whole_number
+from ..._engine.system import TrainingSummary
 from ..._estimation.training import Training
 from ..._search.control import Control
-from ..lags import Lag
+from ..lags import LONGEST_LAG, Lag
+from .equation import Equation
 from .front import Front
 from .methods import MOST_TERMS, Path
+from .model import PolynomialModel
 from .problem import EXACT, FAR_FROM_ZERO, Choice, Fit, Job, Problem
 from .terms import MOST_CANDIDATES, Library, OwnTerms, Term, Vocabulary
 
+_HIGHEST_ORDER = 100  # A guard against slips. A stated order may be far above any that would be chosen.
 # Six modes are about the most that one difference equation holds accurately. Each order brings two coefficients, and
 # each of those needs several samples.
 _HIGHEST_CHOSEN_ORDER, _SAMPLES_PER_ORDER = 12, 12
@@ -37,6 +41,67 @@ class LinearForm:
     delay: int | list[int] | None
 
 
+class Linear(PolynomialModel):
+    """The linear baseline, which a nonlinear model has to beat to be worth having.
+
+    A fit is by output error, which is the free run's. With `criterion="one_step"` or `polish=False` it is an ARX
+    model by least squares. An offset is included where the data have one.
+
+    Args:
+        order: How many past outputs it reads. Each input has up to one lag more. Left out, it is chosen, up to 12.
+        delay: The first lag of the inputs in samples, for all or as a list. Left out, it is chosen, up to 300.
+
+    >>> import numpy as np
+    >>> import freerun as fr
+    >>> u = np.random.default_rng(0).normal(size=200)
+    >>> y = fr.NARX(terms={"y[k-1]": 0.8, "u[k-3]": 2.0}).simulate(fr.Data(u))
+    >>> fitted = fr.Linear().fit(fr.Data(u, y))
+    >>> fitted.order, fitted.delay, fitted.poles.real.round(6)
+    (1, 3, array([0.8]))
+    """
+
+    _family = "linear"
+
+    def __init__(self, order: int | None = None, *, delay: int | Sequence[int] | None = None) -> None:
+        lag = partial(whole_number, what="delay", least=0, most=LONGEST_LAG - _HIGHEST_ORDER)
+        order = None if order is None else whole_number(order, "order", 0, _HIGHEST_ORDER)
+        delays = None if delay is None else [*map(lag, delay)] if isinstance(delay, list | tuple) else lag(delay)
+        self._form = LinearForm(order, delays)
+
+    @property
+    def order(self) -> int:
+        """The longest lag of an output."""
+        return max((lag for signal, lag in self._equation.library.lags if signal < len(self.outputs)), default=0)
+
+    @property
+    def delay(self) -> Any:
+        """The input's first lag in samples, or None if it has no term. For several inputs, a dict by name."""
+        lags, inputs = self._equation.library.lags, enumerate(self.inputs, len(self.outputs))
+        each = {name: min((lag for signal, lag in lags if signal == place), default=None) for place, name in inputs}
+        return each[self.inputs[0]] if len(each) == 1 else each
+
+    def _check_method(self, method: Any) -> None:
+        if method is not None:
+            raise FreerunError(f"A Linear model takes only None as its method, not {method!r}.")
+
+    def _choose(self, method: None, polish: bool, job: Job) -> Choice:
+        return _by_order_and_delay(self._form, job._replace(is_free=job.is_free and polish))
+
+    def _stated(self) -> str:
+        given = (f"{name}={value}" for name, value in asdict(self._form).items() if value is not None)
+        return f"({', '.join(given)})"
+
+    def _describe(self) -> dict[str, Any]:
+        return {"form": asdict(self._form), "equation": self._known_equation and self._known_equation.describe()}
+
+    @classmethod
+    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
+        model = object.__new__(cls)
+        Linear.__init__(model, **description["form"])
+        model._known_equation = Equation.restore(description["equation"], training, OwnTerms()) if training else None
+        return model
+
+
 class _Shape(NamedTuple):
     order: int
     windows: tuple[range, ...]
@@ -44,7 +109,7 @@ class _Shape(NamedTuple):
     has_offset: bool
 
 
-def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
+def _by_order_and_delay(form: LinearForm, job: Job) -> Choice:
     training, words = job.training, job.words(OwnTerms(), FAR_FROM_ZERO)
     outputs, inputs = len(training.outputs), len(training.inputs)
     stated = [form.delay] * inputs if isinstance(form.delay, int) else form.delay
@@ -82,12 +147,11 @@ def by_order_and_delay(form: LinearForm, job: Job) -> Choice:
     def attempt(tried: list[_Shape]) -> None:
         fresh = {}
         for shape in filter(is_allowed, tried):
-            used: list[tuple[Lag, ...]] = [(Lag(o, lag),) for o in range(outputs) for lag in range(1, shape.order + 1)]
+            used = [Lag(o, lag) for o in range(outputs) for lag in range(1, shape.order + 1)]
             for channel in compress(range(inputs), training.moves):
-                used += [(Lag(outputs + channel, lag),) for lag in shape.windows[channel]]
-            if shape.has_offset:
-                used.append(())
-            fresh[tuple(sorted(numbers[o, factors] for o in range(outputs) for factors in used))] = shape
+                used += [Lag(outputs + channel, lag) for lag in shape.windows[channel]]
+            products = [(), *zip(used)] if shape.has_offset else [*zip(used)]
+            fresh[tuple(sorted(numbers[o, factors] for o in range(outputs) for factors in products))] = shape
         shapes.update(fresh)
         front.try_whole(fresh, ())
         job.control.progress.show("Trying orders and delays", best=100 * front.best.cost)
@@ -139,7 +203,7 @@ def likely_delays(training: Training, threads: int | None, control: Control | No
     longest = min(max(training.lengths) // 8, _LONGEST_DELAY)
     if longest < 3 or not inputs:
         return delays
-    deadline = time.monotonic() + (control.seconds_left / 2 if control else math.inf)
+    deadline = time.monotonic() + (control.seconds_left / 2 if control else np.inf)
     words = Vocabulary(training.outputs, training.inputs, tuple(training.signals.mean(axis=0)), OwnTerms())
     past = [Lag(output, lag) for output in range(outputs) for lag in range(1, min(_OUTPUT_LAGS, longest) + 1)]
     each = [[Lag(outputs + channel, lag) for lag in range(longest + 1)] for channel in range(inputs)]
@@ -151,10 +215,9 @@ def likely_delays(training: Training, threads: int | None, control: Control | No
     with Job(training, True, threads, control).stoppable() if control else nullcontext():
         for output, channel in np.ndindex(outputs, inputs):
             path = Path(problem.one_step, output, tried[output][channel], known[output])
-            forward, before = path.forward, path.costs[-1]
-            chosen = forward.add_best(_seconds_until(deadline))
-            gain = problem.samples // outputs * (1 - forward.cost / before) if before > 0 else 0
-            if chosen is not None and gain > max(2 * math.log(longest) + _MARGIN, gains[channel]):
+            chosen, before = path.forward.add_best(_seconds_until(deadline)), path.costs[-1]
+            gain = problem.samples // outputs * (1 - path.forward.cost / before) if before > 0 else 0
+            if chosen is not None and gain > max(2 * np.log(longest) + _MARGIN, gains[channel]):
                 gains[channel] = gain
                 delays[channel] = library.term(chosen).factors[0].lag
         one_step = delays.copy()

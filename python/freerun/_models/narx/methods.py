@@ -161,16 +161,15 @@ def with_noise_terms(equation: Equation, e_lags: Lags, job: Job) -> Equation:
     if not lags:
         return equation
     library = Library.of(words, equation.coefficients, lags)
-    process = range(len(equation.coefficients))
     noise = [term for output in range(len(words.outputs)) for term in library.products(output, lags, [1])]
     problem = Problem(library, job.training, False, job.threads)
-    first = problem.evaluated(Fit(process, list(equation.coefficients.values()), problem.no_starts))
-    extend, fit = ForwardRegression(job, problem).extended_least_squares, first.fit
+    fit = Fit(range(len(equation.coefficients)), list(equation.coefficients.values()), problem.no_starts)
+    first, extend = problem.evaluated(fit), ForwardRegression(job, problem).extended_least_squares
     if job.is_free:
         added = extend(Fit([], [], fit.starts), noise, [], first.residuals + words.centres[: problem.outputs])
-        extended = Fit([*process, *added.terms], [*fit.coefficients, *added.coefficients], fit.starts)
+        extended = Fit([*fit.terms, *added.terms], [*fit.coefficients, *added.coefficients], fit.starts)
     else:
-        extended = extend(fit, noise, process)
+        extended = extend(fit, noise, fit.terms)
     # A noise model that is not invertible makes the one-step errors grow without bound.
     return problem.equation(extended) if problem.evaluated(extended).cost < first.cost else equation
 
@@ -319,12 +318,11 @@ class _Evolution:
 
     def _scored(self, paths: Rows, factorised: _core.Paths) -> Array:
         """A row for each path, with the error and size of the best model along it."""
-        control = self.control
-        control.check()
+        self.control.check()
         orders = paths[:, : self.size].tolist()
         # With a set size, a cut-off that nothing meets gives the whole of each shortened path.
         cutoff = math.inf if self.size else self.cutoff
-        prefixes = factorised.prefixes(orders, cutoff, self.method.longer, control.seconds_left)
+        prefixes = factorised.prefixes(orders, cutoff, self.method.longer, self.control.seconds_left)
         keys = []
         fresh = {}
         for order, found in zip(orders, prefixes, strict=True):
@@ -333,6 +331,7 @@ class _Evolution:
                 if key not in self.seen:
                     terms = [*self.held, *(self.terms[place] for place in order[: len(values)])]
                     fresh[key] = [Fit(terms, [*self.held.values(), *values], self.problem.no_starts)]
-        self.seen |= zip(fresh, self.problem.refined(list(fresh.values()), 0, 0, control.seconds_left), strict=True)
+        models = self.problem.refined(list(fresh.values()), 0, 0, self.control.seconds_left)
+        self.seen |= zip(fresh, models, strict=True)
         best = [min((self.seen[key] for key in own), key=self.merit) for own in keys]
         return np.array([(model.cost / self._energy, model.size) for model in best])

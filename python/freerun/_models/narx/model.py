@@ -1,39 +1,45 @@
-"""`NARX` and `Linear`, and the polynomial model that both are."""
+"""What `NARX` and `Linear` share: a polynomial model, and its fit from the choice of terms to their standard errors."""
 
 import math
+import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.arrays import Array, Mask
-from ..._base.errors import FreerunError, finite_number, whole_number
+from ..._base.errors import FreerunError, finite_number
 from ..._data.spectrum import checked_cycles
 from ..._engine.builder import Builder
 from ..._engine.formulas import Formulas
-from ..._engine.system import CovarianceFactor, System, TrainingStart, TrainingSummary, past_name
+from ..._engine.system import CovarianceFactor, System, TrainingStart, past_name
+from ..._estimation.autocorrelation import WHITE
 from ..._estimation.covariance import Stretch, samples_to_keep, sandwich_covariance
 from ..._estimation.estimate import Context, Estimate
+from ..._estimation.robust import huber_thresholds
 from ..._estimation.training import Training
 from ..._estimation.uncertainty import Uncertainty, square_root
 from ..base import TradeOff
 from ..blackbox import Lagged, Reader, Recursion
-from ..lags import LONGEST_LAG, LagsLike
-from . import fitting
+from ..lags import Lag
 from .equation import DIGITS_OF_A_FLOAT, Equation
-from .linear import LinearForm, by_order_and_delay
-from .methods import FROLS, MPOGA, with_noise_terms
-from .problem import Choice, Fit, Job, Problem
-from .structure import Form, as_stated, by_default_search, by_named_method
-from .terms import Library, OwnTerms, OwnTermsLike, Term, Vocabulary, factors_in
+from .front import MOST_GROWTH, SHRUNK, Trials
+from .problem import EXACT, POLISH_ITERATIONS, Choice, Fit, Job, Member, Problem, TooFewSamples
+from .terms import Library
 
 # The terms of a finely sampled model are nearly dependent, and still well determined.
 _LEAST_EIGENVALUE = 1e-14
-_HIGHEST_ORDER = 100
+# The terms are chosen again in the first rounds only, since the weights barely change after those.
+_HUBER_ROUNDS, _HUBER_SEARCHES = 4, 2
+# A free run that leaves this share of the variance has not followed the record at all.
+_LOST = 0.2
+# What a free-run search gains by chance, as the logarithm of a ratio of costs: about five noise variances for each
+# term that it picks. Below 1 % that is not worth a second search, and a cost that doubles is never chance.
+_CHANCE_PER_TERM, _LEAST_CHANCE, _MOST_CHANCE = 5, 0.01, 0.7
 
 
 class PolynomialModel(Lagged):
@@ -44,7 +50,7 @@ class PolynomialModel(Lagged):
     _ratios: tuple[tuple[str, float], ...] = ()
 
     @abstractmethod
-    def _chooser(self, method: Any, polish: bool) -> Callable[[Job], Choice]: ...
+    def _choose(self, method: Any, polish: bool, job: Job) -> Choice: ...
 
     def _completed(self, equation: Equation, job: Job) -> tuple[Equation, list[str]]:
         """With anything that is fitted last, and notes for the report."""
@@ -135,9 +141,9 @@ class PolynomialModel(Lagged):
         for name, size in zip(training.outputs + training.inputs, np.abs(training.signals).max(axis=0), strict=True):
             if size and not 1e-30 < size < 1e30:
                 raise FreerunError(f"{name!r} reaches {size:.3g}, and its powers would overflow or vanish. Rescale it.")
-        choose = self._chooser(context.method, context.polish)
+        choose = partial(self._choose, context.method, context.polish)
         job = Job(training, True, context.threads, context.control)
-        (choice, member), job = fitting.fitted(choose, job, context.criterion, context.loss, context.polish)
+        (choice, member), job = fitted(choose, job, context.criterion, context.loss, context.polish)
         problem = member.problem
         equation, notes = self._completed(member.equation, job._replace(is_free=problem.is_free))
 
@@ -147,9 +153,8 @@ class PolynomialModel(Lagged):
             model._trade_off += (TradeOff(len(rival.coefficients), *errors, self._with(rival)),)
         lead, runs = problem.library.lead, problem.training.split(member.run)
         starts = training.for_each_record(lead, [_start(equation.process, run, lead) for run in runs])
-        found = Estimate(model, choice.message, starts, training.for_each_record(lead, runs))
-        if not problem.is_free:
-            found = replace(found, criterion="one_step", has_equation_error=True)
+        criterion, outputs = "free_run" if problem.is_free else "one_step", training.for_each_record(lead, runs)
+        found = Estimate(model, choice.message, starts, outputs, criterion, has_equation_error=not problem.is_free)
         if member.size and not context.control.is_interrupted:
             with context.control.stoppable():
                 found = replace(found, uncertainty=_uncertainty(problem, member.fit))
@@ -186,10 +191,10 @@ class PolynomialModel(Lagged):
 
     def _formulas(self, numeric: bool) -> Formulas:
         """Multiplied out, unless that would take more digits than a float has."""
-        equation, digits = self._equation.process, self._equation.digits(self._training)
-        found = Formulas(True, equation.words.signals, min(digits, DIGITS_OF_A_FLOAT))
+        equation, signals = self._equation.process, self._equation.words.signals
+        digits = self._equation.digits(self._training)
+        found = Formulas(True, signals, min(digits, DIGITS_OF_A_FLOAT))
         shown = equation.expanded if digits <= DIGITS_OF_A_FLOAT else equation
-        signals = equation.words.signals
         values = shown.traced(found.listing, lambda lag: found.signal(signals[lag.signal], lag.lag), lambda _, v: v)
         for name, value in zip(self.outputs, values, strict=True):
             found.equate(found.signal(name), value)
@@ -199,19 +204,13 @@ class PolynomialModel(Lagged):
         equation = self._equation
         return [f"  {line}".rstrip() for line in equation.lines(self.stderr, equation.digits(self._training))]
 
-    def _restored_fit(self, saved: dict[str, Any], training: TrainingSummary | None, own: OwnTerms) -> Self:
-        self._known_equation = Equation.restore(saved["equation"], training, own) if training else None
-        return self
-
 
 def _start(equation: Equation, run: Array, lead: int) -> TrainingStart:
     """The past outputs that the equation reads, from the first `lead` rows of a run."""
-    read = equation.words.lags([term for term, value in equation.coefficients.items() if value])
-    values: dict[str, float] = {}
-    for output, name in enumerate(equation.words.outputs):
-        longest = max((lag for signal, lag in read if signal == output), default=0)
-        values |= {past_name(name, lag): float(run[lead - lag, output]) for lag in range(1, longest + 1)}
-    return TrainingStart(values, lead)
+    # The lags are sorted, so each signal keeps its longest.
+    longest = dict(equation.words.lags([term for term, value in equation.coefficients.items() if value]))
+    pasts = ((name, o, lag) for o, name in enumerate(equation.words.outputs) for lag in range(1, longest.get(o, 0) + 1))
+    return TrainingStart({past_name(name, lag): float(run[lead - lag, o]) for name, o, lag in pasts}, lead)
 
 
 def _uncertainty(problem: Problem, fit: Fit) -> Uncertainty:
@@ -224,8 +223,7 @@ def _uncertainty(problem: Problem, fit: Fit) -> Uncertainty:
 
     shown = equation.process.expanded.params
     # The columns after the coefficients are those of the starts.
-    jacobian = np.zeros((len(shown), count))
-    jacobian[:, : len(fit.terms)] = equation.expansion_jacobian()
+    jacobian = np.pad(equation.expansion_jacobian(), ((0, 0), (0, count - len(fit.terms))))
     found = replace(Uncertainty.of([*shown], np.array([*shown.values()]), jacobian, covariance), combinations={})
     if not any(equation.words.centres):
         return found
@@ -233,158 +231,113 @@ def _uncertainty(problem: Problem, fit: Fit) -> Uncertainty:
     return found.with_factor([*equation.process.params], square_root(covariance.covariance[np.ix_(kept, kept)]))
 
 
-class NARX(PolynomialModel):
-    """A polynomial in past outputs and inputs, whose terms a fit chooses by how well they simulate.
+class Outcome(NamedTuple):
+    choice: Choice
+    member: Member
+    """Its problem has just the chosen terms."""
 
-    Args:
-        y_lags: A whole number n for the lags 1 to n, or a list of just those lags. For channels that differ,
-            a list of lists or a dict by name. Left out, they are chosen.
-        u_lags: The same for the inputs, where n means 0 to n.
-        degree: The most factors in a term. Left out, it is chosen from 1 to 3.
-        n_terms: How many terms each output has. Left out, it is chosen.
-        extra_terms: More candidates, as a function such as `lambda y, u, k: [abs(y[k-1]), np.sin(u[k-2])]`.
-            Name one channel of several as `u.pump[k-1]`. Return a dict to name the terms yourself.
-        e_lags: Lags of the one-step error, which make it a NARMAX model. They improve `predict` alone.
-        denominator_degree: Above zero, the model is rational: divided by one plus terms up to this degree.
-        constant: Whether a constant is among the candidates.
-        terms: The terms of one output by name, if there is nothing to choose. With a dict of their coefficients,
-            the model simulates without a fit, and its output is called y.
+    def with_notes(self, *notes: str) -> "Outcome":
+        return Outcome(self.choice._replace(notes=[*dict.fromkeys([*self.choice.notes, *notes])]), self.member)
 
-    >>> import freerun as fr
-    >>> model = fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]^2": 1.0})
-    >>> model.simulate(fr.Data([0, 2, 0, 0]))
-    array([0., 0., 4., 2.])
+
+def fitted(choose: Callable[[Job], Choice], job: Job, criterion: str, loss: str, polish: bool) -> tuple[Outcome, Job]:
+    """Also gives the job as it was done in the end, with its criterion and weights.
+
+    If `job.control` stops it, the outcome is the best so far and `job.control.status` says why. Only a Ctrl-C that
+    comes before there is any model is raised.
     """
 
-    _family = "narx"
+    def again(job: Job) -> Outcome:
+        """A fit that is cut short is abandoned, since the one before it was whole."""
+        job.control.check()
+        choice = choose(job)
+        job.control.check()
+        return _polished(choice, job, polish)
 
-    def __init__(
-        self,
-        y_lags: LagsLike = None,
-        u_lags: LagsLike = None,
-        degree: int | None = None,
-        n_terms: int | None = None,
-        *,
-        extra_terms: OwnTermsLike | None = None,
-        e_lags: LagsLike = None,
-        denominator_degree: int = 0,
-        constant: bool = True,
-        terms: Sequence[str] | Mapping[str, float] | None = None,
-    ) -> None:
-        self._form = Form.checked(locals(), OwnTerms.traced(extra_terms))
-        if terms is not None and (y_lags, u_lags, degree, n_terms, denominator_degree) != (None, None, None, None, 0):
-            raise FreerunError("terms= leaves nothing to choose. Leave out the lags, the degrees and n_terms.")
-        if isinstance(terms, Mapping):
-            self._take_values(terms)
-
-    def _take_values(self, terms: Mapping[str, float]) -> None:
-        own = self._form.own
-        products = terms.keys() - own.names(["y"], ["u"]) if own else terms
-        names = {signal for name in products for signal, _, _ in factors_in(name)}
-        names |= {"u" for kind, _ in own.nodes if kind == "u"}
-        inputs = tuple(sorted(names - {"y", "e"}, key=lambda name: (len(name), name)))
-        words = Vocabulary(("y",), inputs, (0.0,) * (1 + len(inputs)), own)
-        self._known_equation = Equation(words, {})
-        self._training = TrainingSummary(inputs, ("y",), None, (0.0,), (1.0,))
-        self._known_equation = self.with_params(**terms)._known_equation
-
-    @property
-    def error_reduction(self) -> dict[str, float]:
-        """After `FROLS`, each term's error reduction ratio, in the order that they were chosen."""
-        return dict(self._ratios)
-
-    def _check_method(self, method: Any) -> None:
-        if not isinstance(method, FROLS | MPOGA | None):
-            choices = "fr.narx.FROLS(), fr.narx.MPOGA() or None"
-            raise FreerunError(f"A NARX model takes {choices} as its method, not {method!r}.")
-
-    def _chooser(self, method: FROLS | MPOGA | None, polish: bool) -> Callable[[Job], Choice]:
-        if self._form.terms is not None:
-            return partial(as_stated, self._form)
-        if method is None:
-            return partial(by_default_search, self._form)
-        return lambda job: by_named_method(self._form, job, method, not (polish and job.is_free))
-
-    def _completed(self, equation: Equation, job: Job) -> tuple[Equation, list[str]]:
-        notes = [] if self._form.degree == 1 else job.training.two_level_notes()
-        for own, name in enumerate(equation.words.own_names):
-            problem = Problem(Library.of(equation.words, [Term(0, own=own)]), job.training, False, job.threads)
-            if problem.evaluated(Fit([0], [1.0], problem.no_starts)).cost == math.inf:
-                notes.append(f"{name} is not finite on these records, and was left out.")
-        return with_noise_terms(equation, self._form.e_lags, job) if equation.process is equation else equation, notes
-
-    def _stated(self) -> str:
-        given = self._form.describe() | {"constant": None, "own": None}
-        for name, least in (("y_lags", 1), ("u_lags", 0), ("e_lags", 1)):
-            if (lags := given[name]) and lags == list(range(least, least + len(lags))) and lags[-1]:
-                given[name] = lags[-1]
-        return "(" + ", ".join(f"{name}={value}" for name, value in given.items() if value) + ")"
-
-    def _describe(self) -> dict[str, Any]:
-        return {"form": self._form.describe(), "equation": self._known_equation and self._known_equation.describe()}
-
-    @classmethod
-    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
-        model = object.__new__(cls)
-        model._form = Form.checked(description["form"], OwnTerms.restore(description["form"]["own"]))
-        return model._restored_fit(description, training, model._form.own)
+    job = job._replace(is_free=criterion != "one_step")
+    outcome = _polished(choose(job), job, polish)
+    with job.stoppable():
+        if criterion == "auto" and polish and outcome.member.cost > EXACT:
+            outcome = _or_one_step(outcome, lambda: again(job._replace(is_free=False)))
+            job = job._replace(is_free=outcome.member.problem.is_free)
+        if loss == "huber":
+            # Iteratively reweighted least squares, with weights min(1, threshold / |residual|).
+            training = job.training
+            notes = [] if job.is_free else outcome.choice.notes
+            for turn in range(_HUBER_ROUNDS):
+                job.control.check()
+                member = outcome.member
+                training = training.longer_than(member.problem.library.lead)
+                residuals = np.abs(training.measured - member.run)
+                sizes = np.nan_to_num(residuals / huber_thresholds(residuals, member.problem.training.variances))
+                reweighted = job._replace(training=training.reweighted(1 / np.maximum(sizes, 1)))
+                if turn < _HUBER_SEARCHES:
+                    outcome = again(reweighted).with_notes(*notes)
+                else:
+                    outcome = _polished(outcome.choice._replace(equation=member.equation), reweighted, polish)
+                job = reweighted
+    return outcome, job
 
 
-class Linear(PolynomialModel):
-    """The linear baseline, which a nonlinear model has to beat to be worth having.
+def _or_one_step(outcome: Outcome, one_step: Callable[[], Outcome]) -> Outcome:
+    """The one-step fit in place of the free run's, where that is the better estimate of the system."""
+    choice, free = outcome
+    training, colour = free.problem.training, free.autocorrelation_time
+    chance = min(_CHANCE_PER_TERM * free.size * colour / free.problem.samples, _MOST_CHANCE)
+    if training.inputs and free.cost < _LOST and (colour < WHITE or chance < _LEAST_CHANCE or not choice.run):
+        return outcome
+    try:
+        other = one_step()
+    except TooFewSamples:
+        # Gaps can leave no row with all its past measured, which a free run does not need.
+        return outcome
+    # Chaos, unstable motion and a series that only noise drives have no free run to follow.
+    if other.member.cost < (EXACT if training.inputs else free.cost):
+        return other.with_notes("The model was fitted one step ahead, since no free run follows the record as well.")
+    # Where noise enters the equation, a free-run search fits its echoes, and least squares is the efficient estimate.
+    process = other.member.equation.process
+    if training.inputs and other.member.autocorrelation_time < WHITE and 0 < len(process.coefficients) <= free.size:
+        problem = Problem(process.library, training, True, free.problem.threads)
+        fit = Fit(range(len(process.coefficients)), list(process.coefficients.values()), problem.no_starts)
+        if problem.evaluated(fit).cost < free.cost * math.exp(chance):
+            reason = "that leaves white noise with no more terms, and it runs free about as well"
+            return other.with_notes(f"The model was fitted one step ahead, since {reason}.")
+    return outcome
 
-    A fit is by output error, which is the free run's. With `criterion="one_step"` or `polish=False` it is an ARX
-    model by least squares. An offset is included where the data have one.
 
-    Args:
-        order: How many past outputs it reads. Each input has up to one lag more. Left out, it is chosen, up to 12.
-        delay: The first lag of the inputs in samples, for all or as a list. Left out, it is chosen, up to 300.
-
-    >>> import numpy as np
-    >>> import freerun as fr
-    >>> u = np.random.default_rng(0).normal(size=200)
-    >>> y = fr.NARX(terms={"y[k-1]": 0.8, "u[k-3]": 2.0}).simulate(fr.Data(u))
-    >>> fitted = fr.Linear().fit(fr.Data(u, y))
-    >>> fitted.order, fitted.delay, fitted.poles.real.round(6)
-    (1, 3, array([0.8]))
-    """
-
-    _family = "linear"
-
-    def __init__(self, order: int | None = None, *, delay: int | Sequence[int] | None = None) -> None:
-        lag = partial(whole_number, what="delay", least=0, most=LONGEST_LAG - _HIGHEST_ORDER)
-        order = None if order is None else whole_number(order, "order", 0, _HIGHEST_ORDER)
-        delays = None if delay is None else [*map(lag, delay)] if isinstance(delay, list | tuple) else lag(delay)
-        self._form = LinearForm(order, delays)
-
-    @property
-    def order(self) -> int:
-        """The longest lag of an output."""
-        return max((lag for signal, lag in self._equation.library.lags if signal < len(self.outputs)), default=0)
-
-    @property
-    def delay(self) -> Any:
-        """The input's first lag in samples, or None if it has no term. For several inputs, a dict by name."""
-        lags, inputs = self._equation.library.lags, enumerate(self.inputs, len(self.outputs))
-        each = {name: min((lag for signal, lag in lags if signal == place), default=None) for place, name in inputs}
-        return each[self.inputs[0]] if len(each) == 1 else each
-
-    def _check_method(self, method: Any) -> None:
-        if method is not None:
-            raise FreerunError(f"A Linear model takes only None as its method, not {method!r}.")
-
-    def _chooser(self, method: None, polish: bool) -> Callable[[Job], Choice]:
-        return lambda job: by_order_and_delay(self._form, job._replace(is_free=job.is_free and polish))
-
-    def _stated(self) -> str:
-        given = (f"{name}={value}" for name, value in asdict(self._form).items() if value is not None)
-        return f"({', '.join(given)})"
-
-    def _describe(self) -> dict[str, Any]:
-        return {"form": asdict(self._form), "equation": self._known_equation and self._known_equation.describe()}
-
-    @classmethod
-    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
-        model = object.__new__(cls)
-        Linear.__init__(model, **description["form"])
-        return model._restored_fit(description, training, OwnTerms())
+def _polished(choice: Choice, job: Job, polish: bool) -> Outcome:
+    equation, control = choice.equation, job.control
+    # The search's starts are for its own lead, and from noisy ones a sensitive model would not find its way back.
+    history = [Lag(0, choice.lead)] if choice.run and choice.lead else []
+    library = Library.of(equation.words, equation.coefficients, history) if history else equation.library
+    problem = Problem(library, job.training, job.is_free and polish, job.threads)
+    fit = Fit(range(len(equation.coefficients)), list(equation.coefficients.values()), problem.no_starts)
+    guesses = [fit]
+    if problem.is_free:
+        if list(map(len, choice.run)) == problem.training.lengths:
+            guesses.append(fit._replace(starts=problem.starts_of(np.concatenate(choice.run))))
+        if not choice.run:
+            # Least squares may give a model that diverges, and weaker feedback or none gives a run to start from.
+            read = (equation.words.lags([term]) for term in equation.coefficients)
+            is_fed = [any(lag.signal < problem.outputs for lag in lags) for lags in read]
+            weakened = (np.where(is_fed, factor, 1) * fit.coefficients for factor in (0.9, 0))
+            guesses += [fit._replace(coefficients=values.tolist()) for values in weakened]
+    elif choice.run:
+        guesses = [problem.least_squares(fit.terms, problem.one_step)[0]]
+        choice = choice._replace(notes=[note for note in choice.notes if note != SHRUNK])
+    outcome = Outcome(choice, problem.evaluated(*guesses))
+    if polish and not (choice.is_polished or control.is_interrupted) and equation.process is equation:
+        with job.stoppable():
+            # It may take half of the overrun that a time limit allows, which leaves the rest for the report.
+            seconds = (control.seconds_left + max(control.polish_deadline - time.monotonic(), 0)) / 2
+            # A thousandth of a noise variance leaves each coefficient within 3 % of its standard error.
+            tolerance = min(0.001 / problem.samples, 1e-7)
+            (member,) = problem.refined([[outcome.member.fit]], POLISH_ITERATIONS, tolerance, seconds)
+            needs_trial = choice.run and problem.is_free and member.size
+            is_stable = not needs_trial or Trials(problem).growth(member.equation, member.run) <= MOST_GROWTH
+            note = "The coefficients stop short of the least error, where the model is unstable."
+            outcome = Outcome(choice, member) if is_stable else outcome.with_notes(note)
+            control.check()
+    if outcome.member.cost == math.inf:
+        raise FreerunError("The chosen terms give no finite run. Use the default search, which rejects such models.")
+    return outcome

@@ -1,6 +1,5 @@
 """Which changes to a model's terms should lower its error, predicted from its linearised run."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,7 +66,7 @@ class _Tableau:
         can = self.is_in if is_in else ~self.is_in & (pivots > _DEPENDENT)
         return np.divide(-(self.matrix[-1, :-1] ** 2), pivots, out=np.full(len(pivots), np.inf), where=can)
 
-    def greedily(self, is_in: bool, steps: int, limit: float = math.inf) -> "_Tableau":
+    def greedily(self, is_in: bool, steps: int, limit: float = np.inf) -> "_Tableau":
         """Drops, or adds, the best term again and again while the cost changes by less than `limit` of itself."""
         tableau = self
         for _ in range(steps):

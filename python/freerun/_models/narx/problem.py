@@ -1,6 +1,5 @@
 """What a search is given and gives back, and the errors of the models that a library of terms can make."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,11 +49,11 @@ class Job(NamedTuple):
     threads: int | None
     control: Control
 
-    def words(self, own: OwnTerms, beyond: float = math.inf) -> Vocabulary:
+    def words(self, own: OwnTerms, beyond: float = np.inf) -> Vocabulary:
         """With the signals centred whose means are `beyond` that many standard deviations."""
         signals = self.training.signals
         centres = np.zeros(signals.shape[1])
-        if beyond < math.inf:
+        if beyond < np.inf:
             means = signals.mean(axis=0)
             centres = np.where((np.abs(means) > beyond * signals.std(axis=0)) & (np.ptp(signals, axis=0) > 0), means, 0)
         return Vocabulary(self.training.outputs, self.training.inputs, tuple(centres.tolist()), own)
@@ -156,7 +155,7 @@ class Problem:
 
     def evaluated(self, *guesses: Fit) -> "Member":
         """The best of some guesses, as it is."""
-        return self.refined([list(guesses)], 0, 0, math.inf)[0]
+        return self.refined([list(guesses)], 0, 0, np.inf)[0]
 
     def least_squares(self, terms: Terms, regression: _core.Regression) -> tuple[Fit, Iterator[Array]]:
         """The fit, and each output's weighted residuals from the longest lag on."""
@@ -192,7 +191,7 @@ class Member:
     def size(self) -> int:
         return len(self.fit.terms)
 
-    @property
+    @cached_property
     def equation(self) -> Equation:
         return self.problem.equation(self.fit)
 
@@ -217,7 +216,7 @@ class Member:
         kept = np.r_[: self.size, -1]
         blocks = np.array(self.problem.judged.products(self.fit, [], cuts.tolist()))[:-1, kept[:, None], kept]
         if not np.isfinite(blocks).all():
-            return math.inf
+            return np.inf
         units = np.r_[1 / np.sqrt(np.maximum(np.einsum("bii->i", blocks)[:-1], 1e-300)), 1]
         blocks = blocks * units * units[:, None]
         hessians, gradients = blocks[:, :-1, :-1], blocks[:, :-1, -1:]

@@ -1,4 +1,4 @@
-"""From what a user says of a NARX model's form to its candidate terms, and to a choice of them by each method."""
+"""`NARX`: from what a user says of its form to the candidate terms, and to a choice of them by each method."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,15 +10,17 @@ import numpy as np
 
 from ... import _core
 from ..._base.errors import FreerunError, whole_number
+from ..._engine.system import TrainingSummary
 from ..._estimation.training import Training
-from ..lags import Lag, Lags, lags_of
-from .consensus import with_consensus
-from .front import Front
+from ..lags import Lag, Lags, LagsLike, lags_of
+from .equation import Equation
+from .front import Front, with_consensus
 from .linear import likely_delays
-from .methods import FROLS, MOST_TERMS, MPOGA, ForwardRegression, evolved
+from .methods import FROLS, MOST_TERMS, MPOGA, ForwardRegression, evolved, with_noise_terms
+from .model import PolynomialModel
 from .moves import proposals, stride
 from .problem import EXACT, FAR_FROM_ZERO, Choice, Fit, Job, Member, Problem
-from .terms import HIGHEST_DEGREE, MOST_CANDIDATES, Library, OwnTerms, Term, Terms, Vocabulary, factors_in
+from .terms import HIGHEST_DEGREE, MOST_CANDIDATES, Library, OwnTerms, OwnTermsLike, Term, Terms, Vocabulary, factors_in
 
 _MOST_STATED = 2500  # Each Levenberg-Marquardt step takes the cube of this many operations.
 # Lags and degrees that are left open are tried in this order, while the candidates are few enough to search in
@@ -40,6 +42,110 @@ _SLACK = 0.02
 # The standard deviations of Gaussian low-pass filters, in samples, each 2.5 times the last. One that keeps less than
 # `_LEAST_VARIANCE` of an output's variance removes the dynamics along with the noise.
 _WIDTHS, _LEAST_VARIANCE = (1.5, 4.0, 10.0, 25.0), 0.7
+
+
+class NARX(PolynomialModel):
+    """A polynomial in past outputs and inputs, whose terms a fit chooses by how well they simulate.
+
+    Args:
+        y_lags: A whole number n for the lags 1 to n, or a list of just those lags. For channels that differ,
+            a list of lists or a dict by name. Left out, they are chosen.
+        u_lags: The same for the inputs, where n means 0 to n.
+        degree: The most factors in a term. Left out, it is chosen from 1 to 3.
+        n_terms: How many terms each output has. Left out, it is chosen.
+        extra_terms: More candidates, as a function such as `lambda y, u, k: [abs(y[k-1]), np.sin(u[k-2])]`.
+            Name one channel of several as `u.pump[k-1]`. Return a dict to name the terms yourself.
+        e_lags: Lags of the one-step error, which make it a NARMAX model. They improve `predict` alone.
+        denominator_degree: Above zero, the model is rational: divided by one plus terms up to this degree.
+        constant: Whether a constant is among the candidates.
+        terms: The terms of one output by name, if there is nothing to choose. With a dict of their coefficients,
+            the model simulates without a fit, and its output is called y.
+
+    >>> import freerun as fr
+    >>> model = fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]^2": 1.0})
+    >>> model.simulate(fr.Data([0, 2, 0, 0]))
+    array([0., 0., 4., 2.])
+    """
+
+    _family = "narx"
+
+    def __init__(
+        self,
+        y_lags: LagsLike = None,
+        u_lags: LagsLike = None,
+        degree: int | None = None,
+        n_terms: int | None = None,
+        *,
+        extra_terms: OwnTermsLike | None = None,
+        e_lags: LagsLike = None,
+        denominator_degree: int = 0,
+        constant: bool = True,
+        terms: Sequence[str] | Mapping[str, float] | None = None,
+    ) -> None:
+        self._form = Form.checked(locals(), OwnTerms.traced(extra_terms))
+        if terms is not None and (y_lags, u_lags, degree, n_terms, denominator_degree) != (None, None, None, None, 0):
+            raise FreerunError("terms= leaves nothing to choose. Leave out the lags, the degrees and n_terms.")
+        if not isinstance(terms, Mapping):
+            return
+        own = self._form.own
+        products = terms.keys() - own.names(["y"], ["u"]) if own else terms
+        names = {signal for name in products for signal, _, _ in factors_in(name)}
+        names |= {"u" for kind, _ in own.nodes if kind == "u"}
+        inputs = tuple(sorted(names - {"y", "e"}, key=lambda name: (len(name), name)))
+        words = Vocabulary(("y",), inputs, (0.0,) * (1 + len(inputs)), own)
+        self._known_equation = Equation(words, {})
+        self._training = TrainingSummary(inputs, ("y",), None, (0.0,), (1.0,))
+        self._known_equation = self.with_params(**terms)._known_equation
+
+    @property
+    def error_reduction(self) -> dict[str, float]:
+        """After `FROLS`, each term's error reduction ratio, in the order that they were chosen."""
+        return dict(self._ratios)
+
+    def _check_method(self, method: Any) -> None:
+        if not isinstance(method, FROLS | MPOGA | None):
+            choices = "fr.narx.FROLS(), fr.narx.MPOGA() or None"
+            raise FreerunError(f"A NARX model takes {choices} as its method, not {method!r}.")
+
+    def _choose(self, method: FROLS | MPOGA | None, polish: bool, job: Job) -> Choice:
+        if self._form.terms is None:
+            if method is None:
+                return _by_default_search(self._form, job)
+            return _by_named_method(self._form, job, method, not (polish and job.is_free))
+        words = job.words(self._form.own)
+        if len(words.outputs) > 1:
+            raise FreerunError(f"terms= is for one output, and the data has {list(words.outputs)}.")
+        terms = list(dict.fromkeys(words.parsed(name, 0) for name in self._form.terms))
+        if any(map(words.is_noise, terms)):
+            raise FreerunError("terms= takes no noise terms. Ask for those with e_lags.")
+        problem = Problem(Library.of(words, terms), job.training, False, job.threads)
+        fit, _ = problem.least_squares(range(len(terms)), problem.one_step)
+        return Choice(problem.equation(fit), "the terms were given")
+
+    def _completed(self, equation: Equation, job: Job) -> tuple[Equation, list[str]]:
+        notes = [] if self._form.degree == 1 else job.training.two_level_notes()
+        for own, name in enumerate(equation.words.own_names):
+            problem = Problem(Library.of(equation.words, [Term(0, own=own)]), job.training, False, job.threads)
+            if problem.evaluated(Fit([0], [1.0], problem.no_starts)).cost == math.inf:
+                notes.append(f"{name} is not finite on these records, and was left out.")
+        return with_noise_terms(equation, self._form.e_lags, job) if equation.process is equation else equation, notes
+
+    def _stated(self) -> str:
+        given = self._form.describe() | {"constant": None, "own": None}
+        for name, least in (("y_lags", 1), ("u_lags", 0), ("e_lags", 1)):
+            if (lags := given[name]) and lags == list(range(least, least + len(lags))) and lags[-1]:
+                given[name] = lags[-1]
+        return "(" + ", ".join(f"{name}={value}" for name, value in given.items() if value) + ")"
+
+    def _describe(self) -> dict[str, Any]:
+        return {"form": self._form.describe(), "equation": self._known_equation and self._known_equation.describe()}
+
+    @classmethod
+    def _restore(cls, description: dict[str, Any], training: TrainingSummary | None) -> Self:
+        model, own = object.__new__(cls), OwnTerms.restore(description["form"]["own"])
+        model._form = Form.checked(description["form"], own)
+        model._known_equation = Equation.restore(description["equation"], training, own) if training else None
+        return model
 
 
 @dataclass(frozen=True)
@@ -88,7 +194,7 @@ class Basis(NamedTuple):
     lags: tuple[Lag, ...]
 
 
-def bases_to_try(form: Form, training: Training, delays: Sequence[int], most_lags: int = _LAGS[-1]) -> list[Basis]:
+def _bases_to_try(form: Form, training: Training, delays: Sequence[int], most_lags: int = _LAGS[-1]) -> list[Basis]:
     """With the fewest candidates first. The last is the widest that is stated."""
     outputs = len(training.outputs)
     y_lags, u_lags = form.y_lags.each(training.outputs), form.u_lags.each(training.inputs)
@@ -113,7 +219,7 @@ def bases_to_try(form: Form, training: Training, delays: Sequence[int], most_lag
     return sorted(bases)
 
 
-def library_of(form: Form, words: Vocabulary, bases: list[Basis], errors: Sequence[Lag]) -> tuple[Library, list[Terms]]:
+def _library(form: Form, words: Vocabulary, bases: list[Basis], errors: Sequence[Lag]) -> tuple[Library, list[Terms]]:
     """Also gives the terms of each basis. `errors` are lags that noise terms may be added for."""
     outputs = range(len(words.outputs))
     present = [Lag(output, 0) for output in outputs if form.denominator_degree]
@@ -134,41 +240,39 @@ def library_of(form: Form, words: Vocabulary, bases: list[Basis], errors: Sequen
     return library, listed
 
 
-def by_default_search(form: Form, job: Job) -> Choice:
+def _by_default_search(form: Form, job: Job) -> Choice:
     """Searches the signals as they are, which finds a law's own terms, and centred, which no offset can disturb."""
     training, control = job.training, job.control
     if not job.is_free and any(form.e_lags.each(training.outputs) or ()):
-        return by_named_method(form, job, FROLS(criterion="ebic"), with_noise=True)
+        return _by_named_method(form, job, FROLS(criterion="ebic"), with_noise=True)
     delays = likely_delays(training, job.threads, control) if form.u_lags.stated is None else [0] * len(training.inputs)
-    bases = bases_to_try(form, training, delays)
+    bases = _bases_to_try(form, training, delays)
     may_centre = form.constant and not form.denominator_degree and not form.n_terms
     vocabularies = [job.words(form.own, FAR_FROM_ZERO if may_centre else math.inf)]
     if may_centre and (centred := job.words(form.own, _OFF_CENTRE)).centres != vocabularies[0].centres:
         vocabularies.append(centred)
     # A linear model has no law to be read from it, and a lag too few costs it more than one too many.
     is_linear = form.degree == 1 and not (form.own or form.denominator_degree)
-    fronts: list[Front] = []
+    fronts: list[Search] = []
     with job.stoppable():
         for words in vocabularies:
             if fronts:
                 control.check()
-            library, each = library_of(form, words, bases, ())
+            library, each = _library(form, words, bases, ())
             # A term is picked from its own basis, and that basis from those so far.
             pools: list[int] = []
             for count, terms in enumerate(each, 1):
                 pools += [1 if is_linear else count * len(terms)] * (max(terms) + 1 - len(pools))
-            search = Search(library, job, pools, form.n_terms or 0)
-            fronts.append(search)
+            fronts.append(Search(library, job, pools, form.n_terms or 0))
             for terms in each:
-                search.explore(terms)
-            if search.best.cost <= EXACT:
+                fronts[-1].explore(terms)
+            if fronts[-1].best.cost <= EXACT:
                 break
     if not fronts:
         raise KeyboardInterrupt
-    best, last = fronts[0], fronts[-1]
+    first, last = fronts[0], fronts[-1]
     # Centring brings hidden terms with it, so it has to gain at least what one term would.
-    if best.score(last.best) + best.penalties[0] < best.score(best.best):
-        best = last
+    best = last if first.score(last.best) + first.penalties[0] < first.score(first.best) else first
     choice = best.choice("sets of terms", fronts)
     if not form.n_terms:
         with job.stoppable():
@@ -177,24 +281,12 @@ def by_default_search(form: Form, job: Job) -> Choice:
     return choice
 
 
-def as_stated(form: Form, job: Job) -> Choice:
-    words = job.words(form.own)
-    if len(words.outputs) > 1:
-        raise FreerunError(f"terms= is for one output, and the data has {list(words.outputs)}.")
-    terms = list(dict.fromkeys(words.parsed(name, 0) for name in form.terms or ()))
-    if any(map(words.is_noise, terms)):
-        raise FreerunError("terms= takes no noise terms. Ask for those with e_lags.")
-    problem = Problem(Library.of(words, terms), job.training, False, job.threads)
-    fit, _ = problem.least_squares(range(len(terms)), problem.one_step)
-    return Choice(problem.equation(fit), "the terms were given")
-
-
-def by_named_method(form: Form, job: Job, method: FROLS | MPOGA, with_noise: bool) -> Choice:
+def _by_named_method(form: Form, job: Job, method: FROLS | MPOGA, with_noise: bool) -> Choice:
     """These take the signals as they are, and only the widest basis."""
     training, words = job.training, job.words(form.own)
-    basis = bases_to_try(form, training, [0] * len(training.inputs), _LAGS_FOR_NAMED_METHODS[type(method)])[-1]
+    basis = _bases_to_try(form, training, [0] * len(training.inputs), _LAGS_FOR_NAMED_METHODS[type(method)])[-1]
     errors = lags_of(form.e_lags.each(words.outputs) or [], len(words.centres))
-    library, (terms,) = library_of(form, words, [basis], errors)
+    library, (terms,) = _library(form, words, [basis], errors)
     noise: list[int] = []
     if errors and with_noise:
         # The products of past errors with each other and with the lags of the basis.
@@ -230,11 +322,10 @@ class Search(Front):
 
     def explore(self, candidates: Terms) -> None:
         """Goes on from the models so far, with more candidates."""
-        control = self.job.control
         if self.best.size:
-            control.check()
+            self.control.check()
         self._seed(candidates)
-        control.check()
+        self.control.check()
         if self.favourite.cost > EXACT and self._prefiltered:
             # No path of single terms need lead to a whole linear model on a finely sampled record.
             lags = {term: lag for term in candidates if (lag := self.problem.library.only_lag(term)) is not None}
@@ -242,8 +333,8 @@ class Search(Front):
             self.try_whole(([t for t, lag in lags.items() if lag <= order] for order in orders), self._prefiltered)
         visited: set[Member] = set()
         while len(visited) < _MOST_VISITS:
-            control.check()
-            control.progress.show(f"{self.best.size} terms", best=100 * self.best.cost)
+            self.control.check()
+            self.control.progress.show(f"{self.best.size} terms", best=100 * self.best.cost)
             if (member := self._next(visited)) is None:
                 break
             visited.add(member)
@@ -251,11 +342,10 @@ class Search(Front):
 
     def _seed(self, candidates: Terms) -> None:
         """Tries the models along a forward regression's path."""
-        problem = self.problem
-        most = max(_LONGEST_SEED, self.size)
-        paths = ForwardRegression(self.job, problem, most=most).paths(problem.one_step, candidates)
+        forward = ForwardRegression(self.job, self.problem, most=max(_LONGEST_SEED, self.size))
+        paths = forward.paths(self.problem.one_step, candidates)
         if self.best.size:
-            self.job.control.check()
+            self.control.check()
         longest = max(len(path.terms) for path in paths)
         # Sizes well below the best have been settled among fewer candidates.
         sizes = {longest, self.size, *(size for size in _SEED_SIZES if size >= self.best.size - 2)}
@@ -266,7 +356,7 @@ class Search(Front):
                 values |= zip(path.terms, path.forward.coefficients(min(size, len(path.terms))), strict=False)
             terms = sorted(values)
             if 0 < size <= longest and len(terms) <= self.most_terms and self._is_new(terms):
-                guesses.append([Fit(terms, [values[term] for term in terms], problem.no_starts)])
+                guesses.append([Fit(terms, [values[term] for term in terms], self.problem.no_starts)])
         self.consider(guesses)
 
     def _is_new(self, terms: Terms) -> bool:
@@ -283,14 +373,13 @@ class Search(Front):
         return min(near, key=lambda member: (member is not best, self.bound(member)), default=None)
 
     def _visit(self, member: Member, candidates: Terms) -> None:
-        control = self.job.control
         guesses = {}
-        for fit, cost in proposals(member, candidates, self.penalties, control.seconds_left):
+        for fit, cost in proposals(member, candidates, self.penalties, self.control.seconds_left):
             # The geometric mean allows for a large change, which is predicted poorly and may well do better.
             hoped = min(cost, math.sqrt(cost * member.cost))
             if self._is_new(fit.terms) and self.would_gain(hoped, fit.terms, _SLACK):
                 guesses[tuple(fit.terms)] = [fit, member.fit.with_terms(fit.terms)]
-        control.check()
+        self.control.check()
         self.consider(list(guesses.values()))
 
     @cached_property
@@ -306,7 +395,7 @@ class Search(Front):
             # The filter spoils four widths at each end of a record, and most of the record should be left.
             if not problem.is_free or 30 * width >= max(training.lengths):
                 break
-            self.job.control.check()
+            self.control.check()
             reach = int(4 * width)
             window = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
             window /= window.sum()
