@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import kstest
 
 import freerun as fr
-from freerun._models.narx import model as fitting
+from freerun._models.narx import model as narx_model
 from freerun._models.whitebox import diagnosis
 
 from .systems import bouc_wen, chirp_record
@@ -28,8 +28,8 @@ def covered(case: Case, colour: float, seeds: range) -> np.ndarray:
 
 def overhead(model: Any, data: fr.Data) -> float:
     """The time that the standard errors take, in percent of the rest of the fit."""
-    home, spent = fitting if isinstance(model, fr.NARX) else diagnosis, []
-    work = home.uncertainty
+    home, name = (narx_model, "_uncertainty") if isinstance(model, fr.NARX) else (diagnosis, "uncertainty")
+    work, spent = getattr(home, name), []
 
     def timed(*arguments: Any) -> Any:
         start, found = time.perf_counter(), work(*arguments)
@@ -37,7 +37,7 @@ def overhead(model: Any, data: fr.Data) -> float:
         return found
 
     shares = []
-    with patch.object(home, "uncertainty", timed):
+    with patch.object(home, name, timed):
         for seed in range(9):
             start = time.perf_counter()
             model.fit(data, seed=seed)
