@@ -29,10 +29,13 @@ def _setting(default: Any, least: float, most: float) -> Any:
 class Optimizer:
     """What all the optimisers take.
 
-    Args:
-        population: How many members there are. Left out, it follows the number of unknowns.
-        generations: How many follow the first, random one. Given, exactly that many are run. Left out, a
-            run goes on until it converges, or reaches `max_evaluations` or the method's own limit.
+    Parameters
+    ----------
+    population
+        How many members there are. Left out, it follows the number of unknowns.
+    generations
+        How many follow the first, random one. Given, exactly that many are run. Left out, a run goes on until it
+        converges, or reaches `max_evaluations` or the method's own limit.
     """
 
     population: int | None = None
@@ -84,11 +87,15 @@ def _checked(value: Any, name: str, default: Any, least: float, most: float) -> 
 class DE(Optimizer, kind="De"):
     """Differential evolution (Storn and Price 1997). A coordinate that strays is pinned to its bound.
 
-    Args:
-        strategy: "rand/1/bin", "best/1/bin", "current-to-best/1/bin", "best/2/bin" or "rand/2/bin". Worden
-            et al.'s spellings ("rand1", "current-to-best") mean the same.
-        scale: F, the weight of a difference.
-        crossover: CR, the chance that a coordinate comes from the mutant.
+    Parameters
+    ----------
+    strategy
+        "rand/1/bin", "best/1/bin", "current-to-best/1/bin", "best/2/bin" or "rand/2/bin". Worden et al.'s spellings
+        ("rand1", "current-to-best") mean the same.
+    scale
+        F, the weight of a difference.
+    crossover
+        CR, the chance that a coordinate comes from the mutant.
     """
 
     strategy: str = "rand/1/bin"
@@ -109,10 +116,14 @@ class DE(Optimizer, kind="De"):
 class JADE(Optimizer, kind="Jade"):
     """Differential evolution that learns its own two rates (Zhang and Sanderson 2009).
 
-    Args:
-        greediness: p, the share of the population that trials head for.
-        adaptation: c, how fast the mean rates follow the successful ones.
-        archive: Whether beaten parents are kept as a source of differences.
+    Parameters
+    ----------
+    greediness
+        p, the share of the population that trials head for.
+    adaptation
+        c, how fast the mean rates follow the successful ones.
+    archive
+        Whether beaten parents are kept as a source of differences.
     """
 
     greediness: float = _setting(0.05, 0, 1)
@@ -124,10 +135,14 @@ class JADE(Optimizer, kind="Jade"):
 class SADE(Optimizer, kind="Sade"):
     """Differential evolution that also learns among four strategies, as in section 4.2 of Worden et al. 2018.
 
-    Args:
-        learning_period: The generations over which each strategy's successes are counted.
-        redraw_period: The generations for which a member keeps its rates.
-        adaptation_period: The generations after which the mean rates become those of the successful trials.
+    Parameters
+    ----------
+    learning_period
+        The generations over which each strategy's successes are counted.
+    redraw_period
+        The generations for which a member keeps its rates.
+    adaptation_period
+        The generations after which the mean rates become those of the successful trials.
     """
 
     learning_period: int = _setting(50, 1, 10**6)
@@ -143,10 +158,14 @@ class LSHADE(Optimizer, kind="Lshade"):
 
     As in the paper, it starts from 18 members and plans for 10,000 evaluations for each unknown.
 
-    Args:
-        greediness: p, the share of the population that trials head for.
-        memory: H, how many pairs of rates are remembered.
-        archive: The size of the archive, in populations.
+    Parameters
+    ----------
+    greediness
+        p, the share of the population that trials head for.
+    memory
+        H, how many pairs of rates are remembered.
+    archive
+        The size of the archive, in populations.
     """
 
     greediness: float = _setting(0.11, 0, 1)
@@ -164,11 +183,16 @@ class LSHADE(Optimizer, kind="Lshade"):
 class PSO(Optimizer, kind="Pso"):
     """Particle swarm, with an inertia that falls along a sigmoid (Adriansyah and Amin 2006).
 
-    Args:
-        inertia: At the start, and at the end.
-        midpoint: The share of the run at which the inertia is halfway between them.
-        cognitive, social: c1 and c2, the pulls towards a particle's own best and the swarm's.
-        speed_limit: The longest move in a generation, as a share of each range.
+    Parameters
+    ----------
+    inertia
+        At the start, and at the end.
+    midpoint
+        The share of the run at which the inertia is halfway between them.
+    cognitive, social
+        c1 and c2, the pulls towards a particle's own best and the swarm's.
+    speed_limit
+        The longest move in a generation, as a share of each range.
     """
 
     inertia: tuple[float, float] = _setting((0.9, 0.4), 0, 2)
@@ -182,8 +206,10 @@ class PSO(Optimizer, kind="Pso"):
 class QPSO(Optimizer, kind="Qpso"):
     """Quantum-behaved particle swarm, in its mean-best form (Sun, Xu and Feng 2004).
 
-    Args:
-        contraction: beta at the start and at the end, or one value for throughout.
+    Parameters
+    ----------
+    contraction
+        beta at the start and at the end, or one value for throughout.
     """
 
     contraction: tuple[float, float] = _setting((1.0, 0.5), 0, 2)
@@ -193,11 +219,16 @@ class QPSO(Optimizer, kind="Qpso"):
 class KrillHerd(Optimizer, kind="KrillHerd"):
     """Krill herd (Gandomi and Alavi 2012). Each generation also evaluates the food's position.
 
-    Args:
-        induced_speed, foraging_speed, diffusion_speed: N_max, V_f and D_max.
-        time_scale: C_t, which scales every move.
-        inertia: At the start, and at the end.
-        crossover, mutation: The genetic operators. Crossover alone is the paper's KH II.
+    Parameters
+    ----------
+    induced_speed, foraging_speed, diffusion_speed
+        N_max, V_f and D_max.
+    time_scale
+        C_t, which scales every move.
+    inertia
+        At the start, and at the end.
+    crossover, mutation
+        The genetic operators. Crossover alone is the paper's KH II.
     """
 
     induced_speed: float = _setting(0.01, 0, 1)
@@ -216,8 +247,10 @@ class KrillHerd(Optimizer, kind="KrillHerd"):
 class CMAES(Optimizer, kind="Cmaes"):
     """Covariance matrix adaptation (Hansen and Ostermeier 2001), started from the best of a random population.
 
-    Args:
-        step: The first standard deviation, as a share of each range.
+    Parameters
+    ----------
+    step
+        The first standard deviation, as a share of each range.
     """
 
     step: float = _setting(0.3, 1e-12, 1)

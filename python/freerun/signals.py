@@ -36,13 +36,19 @@ def prbs(
 
     No signal has more power for its peak, but two levels cannot show the shape of a static curve.
 
-    Args:
-        seed: Chooses where in its period the sequence starts.
-        clock_rate: Ticks per unit of time, on which it may switch. The power halves at 0.44 of this
-            frequency. Left out, it ticks at every sample.
-        bits: The shift register's length. The period is `2**bits - 1` ticks. Left out, it is the shortest
-            that does not repeat within the record.
+    Parameters
+    ----------
+    seed
+        Chooses where in its period the sequence starts.
+    clock_rate
+        Ticks per unit of time, on which it may switch. The power halves at 0.44 of this frequency. Left out, it ticks
+        at every sample.
+    bits
+        The shift register's length. The period is `2**bits - 1` ticks. Left out, it is the shortest that does not
+        repeat within the record.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> u = fr.signals.prbs(14, dt=0.1, clock_rate=5, seed=0)
     >>> int((u == 1).sum()), int((u == -1).sum())
@@ -71,12 +77,18 @@ def multisine(
 ) -> Array:
     """Sines of equal amplitude and random phase, each with a whole number of cycles in a period.
 
-    Args:
-        band: The lowest and highest frequency. Left out, all between zero and half the sample rate.
-        period: The samples after which it repeats. Left out, the record is one period.
-        odd: Whether to leave out the even harmonics, so that whatever the output has there comes of noise
-            or of an even nonlinearity.
+    Parameters
+    ----------
+    band
+        The lowest and highest frequency. Left out, all between zero and half the sample rate.
+    period
+        The samples after which it repeats. Left out, the record is one period.
+    odd
+        Whether to leave out the even harmonics, so that whatever the output has there comes of noise or of an even
+        nonlinearity.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> import freerun as fr
     >>> u = fr.signals.multisine(100, dt=0.01, band=(3, 6), seed=0)
@@ -98,11 +110,17 @@ def chirp(
 
     All its power meets a resonance at once, so it drives a nonlinearity harder than noise of the same level.
 
-    Args:
-        seed: Has no effect. It is taken so that any kind of signal can stand in for another.
-        band: The frequency at the start, and at time `samples * dt`. Left out, zero to half the sample rate.
-        log: Whether to spend the same time on each octave, not on each hertz.
+    Parameters
+    ----------
+    seed
+        Has no effect. It is taken so that any kind of signal can stand in for another.
+    band
+        The frequency at the start, and at time `samples * dt`. Left out, zero to half the sample rate.
+    log
+        Whether to spend the same time on each octave, not on each hertz.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> u = fr.signals.chirp(1000, dt=0.001, band=(1, 20), rms=10)
     >>> float(u[0]), round(float(u.max()), 2)
@@ -124,9 +142,13 @@ def chirp(
 def noise(samples: int, dt: float = 1.0, *, rms: float = 1.0, seed: _Seed = None, band: Band | None = None) -> Array:
     """Gaussian noise with no power outside a band, scaled so that its mean is zero and its RMS exactly `rms`.
 
-    Args:
-        band: The lowest and highest frequency. Left out, the noise is white.
+    Parameters
+    ----------
+    band
+        The lowest and highest frequency. Left out, the noise is white.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> round(float(fr.signals.noise(1000, dt=0.01, band=(0, 5), rms=2, seed=0).std()), 9)
     2.0
@@ -149,10 +171,15 @@ def steps(
 ) -> Array:
     """Evenly spaced levels about zero in a random order, which show a static curve over its whole range.
 
-    Args:
-        clock_rate: Steps per unit of time. Left out, the record has ten, or one for each of `levels`.
-        levels: The values to step through, in order, and over again if need be. `rms` does not scale them.
+    Parameters
+    ----------
+    clock_rate
+        Steps per unit of time. Left out, the record has ten, or one for each of `levels`.
+    levels
+        The values to step through, in order, and over again if need be. `rms` does not scale them.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> fr.signals.steps(6, levels=[0, 2, 1])
     array([0., 0., 2., 2., 1., 1.])

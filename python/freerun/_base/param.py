@@ -43,15 +43,23 @@ class LogNormal:
 class Param:
     """A range to estimate a value within. A plain `(low, high)` pair means `Param(low, high)`.
 
-    Args:
-        low, high: The range, which the estimate never leaves.
-        guess: A value that the search tries first, beside its own.
-        scale: "log" spreads the search evenly over ratios, and "linear" over differences. Left out, it
-            is "log" where the ends have one sign and differ by a factor of 30 or more.
-        per_record: Whether each record has a value of its own, as it has for an initial state.
-        prior: For `posterior`, an `fr.Normal` or `fr.LogNormal`, which also sets the scale. Left out, the prior
-            is even over the range on its scale. A fit ignores it.
+    Parameters
+    ----------
+    low, high
+        The range, which the estimate never leaves.
+    guess
+        A value that the search tries first, beside its own.
+    scale
+        "log" spreads the search evenly over ratios, and "linear" over differences. Left out, it is "log" where the ends
+        have one sign and differ by a factor of 30 or more.
+    per_record
+        Whether each record has a value of its own, as it has for an initial state.
+    prior
+        For `posterior`, an `fr.Normal` or `fr.LogNormal`, which also sets the scale. Left out, the prior is even over
+        the range on its scale. A fit ignores it.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> fr.Param(1e-15, 1e-6, guess=1e-12).is_log
     True

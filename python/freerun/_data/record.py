@@ -20,18 +20,28 @@ HOLDS = ("zoh", "linear", "smooth")
 class Data:
     """One record of inputs and outputs. It keeps its own read-only copy of each.
 
-    Args:
-        u: The inputs: an array of shape (samples,) or (samples, channels), a dict of name to array, or a
-            data frame. None if there are none.
-        y: The measured outputs, in the same forms. NaN marks a missing sample.
-        dt: The time between samples.
-        t: Each sample's time, in place of `dt`. They may be uneven or repeat. Dates become seconds.
-        hold: What the inputs do between samples: "zoh" (held), "linear" or "smooth". Give one for all
-            channels, or a list or dict with one for each. Left out, a fit finds it.
-        periodic: Whether the record is whole periods in steady state.
-        before: The inputs before the first sample, with the system at rest there: one number for all, or a dict.
-            Left out, they are unknown.
+    Parameters
+    ----------
+    u
+        The inputs: an array of shape (samples,) or (samples, channels), a dict of name to array, or a data frame. None
+        if there are none.
+    y
+        The measured outputs, in the same forms. NaN marks a missing sample.
+    dt
+        The time between samples.
+    t
+        Each sample's time, in place of `dt`. They may be uneven or repeat. Dates become seconds.
+    hold
+        What the inputs do between samples: "zoh" (held), "linear" or "smooth". Give one for all channels, or a list or
+        dict with one for each. Left out, a fit finds it.
+    periodic
+        Whether the record is whole periods in steady state.
+    before
+        The inputs before the first sample, with the system at rest there: one number for all, or a dict. Left out, they
+        are unknown.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> data = fr.Data({"pump": [0, 1, 1, 0]}, [0.0, 0.0, 0.4, 0.7], dt=0.5)
     >>> data[1:3].t
@@ -124,10 +134,15 @@ class Data:
         A held input is averaged over each new step. Other signals are interpolated, and filtered first where the
         new step is longer. Outputs are NaN across gaps and missing samples.
 
-        Args:
-            dt: The new time between samples. By default, the median one.
-            gap: The longest interval to interpolate outputs across. By default, five times those around it.
+        Parameters
+        ----------
+        dt
+            The new time between samples. By default, the median one.
+        gap
+            The longest interval to interpolate outputs across. By default, five times those around it.
 
+        Examples
+        --------
         >>> Data([0, 2, 2, 2], [0, 1, 3, 4], t=[0, 1, 3, 4]).resample().y
         array([0., 1., 2., 3., 4.])
         """
@@ -148,9 +163,13 @@ class Data:
 
         A fit needs neither, and takes what is filled in for measurements.
 
-        Args:
-            longest: The longest time between two measurements to fill. By default there is no limit.
+        Parameters
+        ----------
+        longest
+            The longest time between two measurements to fill. By default there is no limit.
 
+        Examples
+        --------
         >>> Data(None, [0, np.nan, 2, 3, 5], t=[0, 1, 2, 3, 5]).fill_gaps().y
         array([0., 1., 2., 3., 4., 5.])
         """
@@ -176,10 +195,15 @@ class Data:
     def split(self, at: float | None = None, *, gap: float | None = None) -> tuple["Data", "Data"] | list["Data"]:
         """Two parts or, without `at`, a list of the stretches between the gaps in time.
 
-        Args:
-            at: The first part's share of the samples, such as 0.7, or their number.
-            gap: The longest interval that is not a gap. By default, five times those around it.
+        Parameters
+        ----------
+        at
+            The first part's share of the samples, such as 0.7, or their number.
+        gap
+            The longest interval that is not a gap. By default, five times those around it.
 
+        Examples
+        --------
         >>> [len(part) for part in Data(None, range(10)).split(0.7)]
         [7, 3]
         """

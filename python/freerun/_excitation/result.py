@@ -87,9 +87,12 @@ class ExcitationStudy:
     def plot_errors(self, signal: str | None = None, *, model: Kind | None = None, power: bool = False) -> "Figure":
         """Each run's NMSE against the level, with a panel for each signal.
 
-        Args:
-            signal, model: Only this signal, or only the "linear" or "nonlinear" model.
-            power: Whether to plot against the input's mean square, not its RMS.
+        Parameters
+        ----------
+        signal, model
+            Only this signal, or only the "linear" or "nonlinear" model.
+        power
+            Whether to plot against the input's mean square, not its RMS.
         """
         if model not in (None, *KINDS):
             raise unknown_name("model", model, KINDS)

@@ -83,20 +83,35 @@ def excitation_study(
     level above which, the nonlinear fit would beat the linear one on a repeat of the experiment with
     probability `confidence` or more. A repeat has the same input and new noise, so overfitting earns nothing.
 
-    Args:
-        system: The truth: a model that has a value for everything.
-        signals: By name, records that hold an input, with its `dt` and `hold`, and whether it is `periodic`.
-        levels: The RMS values to scale every signal to, or a dict with a list for each signal.
-        linear: The baseline to fit.
-        nonlinear: The model to fit.
-        noise: The RMS of the Gaussian noise on the outputs: one for all, or one each.
-        noise_band: The noise's lowest and highest frequency. Left out, it is white.
-        runs: How often to fit each model to each record, with other seeds. The best fit is the one judged.
-        seed: One seed gives one study. Left out, one is drawn and reported.
-        linear_options, nonlinear_options: Further arguments for that model's `fit`, such as `method`.
-        executor: A `concurrent.futures.Executor` to hand each fit to, for the same study.
-        threads: For each fit. Left out, every core, or one under an executor.
+    Parameters
+    ----------
+    system
+        The truth: a model that has a value for everything.
+    signals
+        By name, records that hold an input, with its `dt` and `hold`, and whether it is `periodic`.
+    levels
+        The RMS values to scale every signal to, or a dict with a list for each signal.
+    linear
+        The baseline to fit.
+    nonlinear
+        The model to fit.
+    noise
+        The RMS of the Gaussian noise on the outputs: one for all, or one each.
+    noise_band
+        The noise's lowest and highest frequency. Left out, it is white.
+    runs
+        How often to fit each model to each record, with other seeds. The best fit is the one judged.
+    seed
+        One seed gives one study. Left out, one is drawn and reported.
+    linear_options, nonlinear_options
+        Further arguments for that model's `fit`, such as `method`.
+    executor
+        A `concurrent.futures.Executor` to hand each fit to, for the same study.
+    threads
+        For each fit. Left out, every core, or one under an executor.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> ranges = {"a": (0.1, 10), "b": (0, 10)}
     >>> lag = fr.ODE(lambda x, u, p: {"y": u.u - p.a * x.y - p.b * x.y**3}, {"y": 0}, ranges, ["u"])

@@ -241,32 +241,50 @@ class Model(ABC):
     ) -> Self:
         """A new model, which simulates `data` as well as the family can.
 
-        Args:
-            data: A record, or a list of them.
-            seed: One seed gives one result, on any threads or executor. Left out, one is drawn and reported.
-            criterion: The error to minimise. "one_step" is that of `predict`. "auto" is the free run's, unless the
-                search finds that no free run can follow the records, and then the report says so.
-            loss: Left out, it is squared error without any outliers, which the report names. "squares" keeps every
-                sample. "huber" counts large errors by their size, and not their square.
-            weights: What each sample's squared error counts for, shaped like `y` or with one value a row.
-                For a list of records, a list of those.
-            time_limit: Seconds after which to stop searching. The best so far is then finished, in about half as
-                long again, and the result depends on the machine.
-            executor: A `concurrent.futures.Executor` to hand the work to: each run, or else the whole fit.
-            threads: How many to use. Left out, every core, and one for each task under an executor.
-            progress: Whether to show a bar. Left out, one appears on a terminal when a fit is long.
-            method: In place of the default search: one of `fr.optimizers` for a white box or a block model, and one
-                of `fr.narx` for a `NARX`. A grey box passes it to its black part.
-            polish: Without it, the result is the plain method's: an optimiser's own, least squares one step ahead
-                for `NARX` and `Linear`, and the likeliest process for `GPNARX`.
-            runs: For a white box, or a block model with `method`: how many independent searches to make.
-            max_evaluations: For a white box: the most free runs to search with, shared equally among the runs.
-            checkpoint: For a white box: a file to keep the search's progress in. The same call later resumes from it.
-            ranges: For a block model with `method`, to search the coefficients themselves as Worden et al. do: a
-                `(low, high)` pair for each of "denominator", "numerator" and "curve".
+        Parameters
+        ----------
+        data
+            A record, or a list of them.
+        seed
+            One seed gives one result, on any threads or executor. Left out, one is drawn and reported.
+        criterion
+            The error to minimise. "one_step" is that of `predict`. "auto" is the free run's, unless the search finds
+            that no free run can follow the records, and then the report says so.
+        loss
+            Left out, it is squared error without any outliers, which the report names. "squares" keeps every sample.
+            "huber" counts large errors by their size, and not their square.
+        weights
+            What each sample's squared error counts for, shaped like `y` or with one value a row. For a list of records,
+            a list of those.
+        time_limit
+            Seconds after which to stop searching. The best so far is then finished, in about half as long again, and
+            the result depends on the machine.
+        executor
+            A `concurrent.futures.Executor` to hand the work to: each run, or else the whole fit.
+        threads
+            How many to use. Left out, every core, and one for each task under an executor.
+        progress
+            Whether to show a bar. Left out, one appears on a terminal when a fit is long.
+        method
+            In place of the default search: one of `fr.optimizers` for a white box or a block model, and one of
+            `fr.narx` for a `NARX`. A grey box passes it to its black part.
+        polish
+            Without it, the result is the plain method's: an optimiser's own, least squares one step ahead for `NARX`
+            and `Linear`, and the likeliest process for `GPNARX`.
+        runs
+            For a white box, or a block model with `method`: how many independent searches to make.
+        max_evaluations
+            For a white box: the most free runs to search with, shared equally among the runs.
+        checkpoint
+            For a white box: a file to keep the search's progress in. The same call later resumes from it.
+        ranges
+            For a block model with `method`, to search the coefficients themselves as Worden et al. do: a `(low, high)`
+            pair for each of "denominator", "numerator" and "curve".
 
-        Raises:
-            Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
+        Raises
+        ------
+        Interrupted
+            On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the best model so far.
         """
         check_loss(loss)
         if criterion not in _CRITERIA:
@@ -312,17 +330,23 @@ class Model(ABC):
     ) -> Array | list[Array]:
         """The free run: the model's outputs from the record's inputs alone.
 
-        Args:
-            data: A record, or a list of them. A training record starts as it did in the fit.
-            warmup: How many of the first measured outputs may be used to find the start. No later one is read.
-                The default is 0 when there is nothing to find. Otherwise it is 50, or a quarter of a shorter
-                record, raised to the model's dead time.
-            initial: Initial states by name, in place of the model's.
+        Parameters
+        ----------
+        data
+            A record, or a list of them. A training record starts as it did in the fit.
+        warmup
+            How many of the first measured outputs may be used to find the start. No later one is read. The default is 0
+            when there is nothing to find. Otherwise it is 50, or a quarter of a shorter record, raised to the model's
+            dead time.
+        initial
+            Initial states by name, in place of the model's.
 
-        Returns:
-            A row for each sample and a column for each output; one dimension for one output, unless `y`
-            came as a column. A run that diverges warns of the sample, and is NaN from there on. One that goes far
-            beyond the training data warns too.
+        Returns
+        -------
+        ndarray | list[ndarray]
+            A row for each sample and a column for each output; one dimension for one output, unless `y` came as a
+            column. A run that diverges warns of the sample, and is NaN from there on. One that goes far beyond the
+            training data warns too.
         """
         system, runs = self._lowered, []
         for record in as_records(data):
@@ -345,7 +369,27 @@ class Model(ABC):
         return runs[0] if isinstance(data, Data) else runs
 
     def score(self, data: Records, *, warmup: int | None = None, initial: Mapping[str, float] | None = None) -> Score:
-        """The error of `simulate`'s free run over all the records, leaving out each one's warm-up and nothing else."""
+        """The error of `simulate`'s free run over all the records, leaving out each one's warm-up and nothing else.
+
+        Parameters
+        ----------
+        data
+            A record with measured outputs, or a list of them.
+        warmup, initial
+            As for `simulate`.
+
+        Returns
+        -------
+        Score
+            Its `rmse`, `nmse` (in percent of the variance) and `fit`. `score["name"]` is one output's. A run that
+            diverges scores infinity.
+
+        Examples
+        --------
+        >>> import freerun as fr
+        >>> fr.NARX(terms={"u[k]": 2.0}).score(fr.Data([1, 2, 3, 4], [3, 5, 7, 9])).rmse
+        1.0
+        """
         system, simulated, measured = self._lowered, [], []
         for record in as_records(data):
             experiment = system.experiment(record)
@@ -408,13 +452,19 @@ class Model(ABC):
         A nonlinear model's response depends on where the step starts and on its size, so keep both within
         the training data.
 
-        Args:
-            samples: How long to run. Left out, until the outputs have settled, or for 8192 samples.
-            size: How far the input steps.
-            level: The inputs before the step, for all or by name. The model first settles there. Left out, each is
-                in the middle of its training range, or at zero for a model that was never fitted.
-            input: Which one steps, if there are several.
-            dt: The sample time, if the model remembers none or is a differential equation.
+        Parameters
+        ----------
+        samples
+            How long to run. Left out, until the outputs have settled, or for 8192 samples.
+        size
+            How far the input steps.
+        level
+            The inputs before the step, for all or by name. The model first settles there. Left out, each is in the
+            middle of its training range, or at zero for a model that was never fitted.
+        input
+            Which one steps, if there are several.
+        dt
+            The sample time, if the model remembers none or is a differential equation.
         """
         return step_response(self._lowered, samples, size, level, input, dt)
 

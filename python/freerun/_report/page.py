@@ -93,14 +93,22 @@ def report(
 ) -> str:
     """One HTML page that says whether a model can be trusted, and shows the evidence. It needs no network or scripts.
 
-    Args:
-        model: Of any family.
-        train: The record that it was fitted to, or a list of them.
-        test: Records that it was not fitted to. Without these or a ranking, the verdict is at best "not proven".
-        ranking: From `fr.identify` or `fr.compare`. Without `test`, the model's score in it is the evidence.
-        notes: Sentences to show with the verdict, such as how the data were prepared.
-        title: Left out, the model's family and channels.
-        path: A file to write the page to. An existing one is replaced atomically.
+    Parameters
+    ----------
+    model
+        Of any family.
+    train
+        The record that it was fitted to, or a list of them.
+    test
+        Records that it was not fitted to. Without these or a ranking, the verdict is at best "not proven".
+    ranking
+        From `fr.identify` or `fr.compare`. Without `test`, the model's score in it is the evidence.
+    notes
+        Sentences to show with the verdict, such as how the data were prepared.
+    title
+        Left out, the model's family and channels.
+    path
+        A file to write the page to. An existing one is replaced atomically.
     """
     if ranking is not None and not hasattr(ranking, "entries"):
         raise FreerunError(f"ranking must come from fr.identify or fr.compare, not be this {type(ranking).__name__}.")

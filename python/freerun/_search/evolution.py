@@ -166,24 +166,40 @@ def minimize(
 ) -> Result:
     """Finds the least value of a function within a box.
 
-    Args:
-        cost: Takes one point and returns a number. NaN and infinities count as failures, and never win.
-            An exception from it ends the search, and comes back as itself.
-        bounds: A `(low, high)` pair for each coordinate. A `Param` can add a guess or a log scale.
-        method: An optimiser from `fr.optimizers`. Left out, runs restart until they agree.
-        seed: One seed gives one result. Left out, one is drawn and reported.
-        vectorized: Whether `cost` takes an array of shape (candidates, dimensions), and returns a cost for each.
-        runs: How many independent runs to make. Each one's result is kept in `.runs`.
-        max_evaluations: The most to use, shared equally among the runs.
-        time_limit: Seconds after which to stop with the best so far. The result then depends on the machine.
-        checkpoint: A file to keep the search's progress in. The same call later resumes from it.
-        executor: A `concurrent.futures.Executor` to hand each run to, for the same result. It cannot be combined
-            with `checkpoint`.
-        progress: Whether to show a bar. Left out, one appears on a terminal when the search is long.
+    Parameters
+    ----------
+    cost
+        Takes one point and returns a number. NaN and infinities count as failures, and never win. An exception from it
+        ends the search, and comes back as itself.
+    bounds
+        A `(low, high)` pair for each coordinate. A `Param` can add a guess or a log scale.
+    method
+        An optimiser from `fr.optimizers`. Left out, runs restart until they agree.
+    seed
+        One seed gives one result. Left out, one is drawn and reported.
+    vectorized
+        Whether `cost` takes an array of shape (candidates, dimensions), and returns a cost for each.
+    runs
+        How many independent runs to make. Each one's result is kept in `.runs`.
+    max_evaluations
+        The most to use, shared equally among the runs.
+    time_limit
+        Seconds after which to stop with the best so far. The result then depends on the machine.
+    checkpoint
+        A file to keep the search's progress in. The same call later resumes from it.
+    executor
+        A `concurrent.futures.Executor` to hand each run to, for the same result. It cannot be combined with
+        `checkpoint`.
+    progress
+        Whether to show a bar. Left out, one appears on a terminal when the search is long.
 
-    Raises:
-        Interrupted: On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the result so far.
+    Raises
+    ------
+    Interrupted
+        On Ctrl-C. It is a KeyboardInterrupt, and its `best` is the result so far.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> fr.minimize(lambda x: (x[0] - 1) ** 2 + abs(x[1] + 2), [(-5, 5)] * 2, seed=0).x.round(6)
     array([ 1., -2.])

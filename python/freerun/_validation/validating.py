@@ -151,11 +151,17 @@ def validate(model: Model, data: Records, *, warmup: int | None = None) -> Valid
     It gives the free-run error beside the one-step error, the error against the horizon, the correlation tests of
     Billings and Voon (1986), and a notice where the data leave the range that the model was fitted in.
 
-    Args:
-        model: Of any family.
-        data: A record with measured outputs, or a list of them.
-        warmup: As for `simulate`. Those samples count in no error and no test.
+    Parameters
+    ----------
+    model
+        Of any family.
+    data
+        A record with measured outputs, or a list of them.
+    warmup
+        As for `simulate`. Those samples count in no error and no test.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> import freerun as fr
     >>> u, noise = np.random.default_rng(0).normal(size=(2, 400))

@@ -75,11 +75,16 @@ def average(
 ) -> ModelAverage:
     """Weighs white boxes by their evidence, which charges each for its unknowns and the width of their ranges.
 
-    Args:
-        models: Models or their posteriors, by name or as a list.
-        data: The records, unless every model is given as a posterior.
-        priors: How probable each model was beforehand, in proportion. Left out, they are alike.
-        options: For `posterior`, such as `seed`.
+    Parameters
+    ----------
+    models
+        Models or their posteriors, by name or as a list.
+    data
+        The records, unless every model is given as a posterior.
+    priors
+        How probable each model was beforehand, in proportion. Left out, they are alike.
+    options
+        For `posterior`, such as `seed`.
     """
     posteriors = {}
     for name, model in by_name(models).items():

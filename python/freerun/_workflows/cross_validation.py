@@ -96,16 +96,24 @@ def cross_validate(
 
     The ranking's models are the fits without the last block, so fit your choice again to everything.
 
-    Args:
-        models: One, a list, or a dict by name: a sweep over settings, say.
-        data: A record, or a list of them.
-        folds: How many blocks.
-        seed: One seed gives one result, on any threads or executor.
-        executor: A `concurrent.futures.Executor` to hand each fit to.
-        threads: For each fit. Left out, every core, or one under an executor.
-        progress: Whether to show a bar. Left out, one appears on a terminal when the work is long.
-        options: For every fit, such as `loss` or `time_limit`. Outliers count in no fit and no score, unless
-            `loss="squares"`.
+    Parameters
+    ----------
+    models
+        One, a list, or a dict by name: a sweep over settings, say.
+    data
+        A record, or a list of them.
+    folds
+        How many blocks.
+    seed
+        One seed gives one result, on any threads or executor.
+    executor
+        A `concurrent.futures.Executor` to hand each fit to.
+    threads
+        For each fit. Left out, every core, or one under an executor.
+    progress
+        Whether to show a bar. Left out, one appears on a terminal when the work is long.
+    options
+        For every fit, such as `loss` or `time_limit`. Outliers count in no fit and no score, unless `loss="squares"`.
     """
     named = by_name([models] if isinstance(models, Model) else models)
     records, folds = measured_records(data), whole_number(folds, "folds", 2, 1000)
@@ -207,18 +215,28 @@ def identify(
 
     The ranking's `best` is the winner fitted again to everything. Its scores are all from the held-out blocks.
 
-    Args:
-        data: An evenly sampled record, or a list of them.
-        seed: One seed gives one result, on any threads or executor.
-        effort: The budget of work. One is up to about a minute on two cores, before the winner's last fit. More
-            holds out more blocks of a long record, and less holds out fewer and then leaves slow families out.
-        loss: For every fit. Outliers count in no fit and no score, unless it is "squares".
-        executor: A `concurrent.futures.Executor` to hand each fit to.
-        threads: For each fit. Left out, every core, or one under an executor.
-        progress: Whether to show a bar. Left out, one appears on a terminal when the work is long.
+    Parameters
+    ----------
+    data
+        An evenly sampled record, or a list of them.
+    seed
+        One seed gives one result, on any threads or executor.
+    effort
+        The budget of work. One is up to about a minute on two cores, before the winner's last fit. More holds out more
+        blocks of a long record, and less holds out fewer and then leaves slow families out.
+    loss
+        For every fit. Outliers count in no fit and no score, unless it is "squares".
+    executor
+        A `concurrent.futures.Executor` to hand each fit to.
+    threads
+        For each fit. Left out, every core, or one under an executor.
+    progress
+        Whether to show a bar. Left out, one appears on a terminal when the work is long.
 
-    Raises:
-        Interrupted: On Ctrl-C. Its `best` ranks the families that were finished, without the last fit.
+    Raises
+    ------
+    Interrupted
+        On Ctrl-C. Its `best` ranks the families that were finished, without the last fit.
     """
     records, effort = measured_records(data), positive_number(effort, "effort")
     training = Training.of(records)

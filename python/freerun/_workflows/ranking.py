@@ -85,10 +85,14 @@ class Ranking:
 def compare(models: Mapping[str, Any] | Sequence[Any], data: Records, *, warmup: int | None = None) -> Ranking:
     """Ranks fitted models by their free runs on `data`, which should be new to them all.
 
-    Args:
-        models: By name, or as a list.
-        data: A record, or a list of them.
-        warmup: The same for every model. Left out, it is the longest that any of them would take by itself.
+    Parameters
+    ----------
+    models
+        By name, or as a list.
+    data
+        A record, or a list of them.
+    warmup
+        The same for every model. Left out, it is the longest that any of them would take by itself.
     """
     named, records = by_name(models), as_records(data)
     for name, model in named.items():

@@ -79,10 +79,14 @@ def oscillator(
 ) -> ODE:
     """The model `m v' + c v + k y + force(x, p) = u.force`, with `y' = v`.
 
-    Args:
-        force: What the model adds to the damper and the spring.
-        rates: The derivative of each state that it adds.
-        defaults: The parameters that it adds. The linear fit is made only if one of their ranges needs it.
+    Parameters
+    ----------
+    force
+        What the model adds to the damper and the spring.
+    rates
+        The derivative of each state that it adds.
+    defaults
+        The parameters that it adds. The linear fit is made only if one of their ranges needs it.
     """
     observed: tuple[Any, ...] = tuple(observe) if isinstance(observe, list | tuple) else (observe,)
     for name in observed:

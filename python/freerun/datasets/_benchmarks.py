@@ -200,15 +200,23 @@ def bouc_wen_record(
     brought back to 750 Hz and given noise. The integrator is Runge-Kutta of order 4, in place of Newmark's
     method of order 2, and its step is halved until the response settles. Nothing is downloaded.
 
-    Args:
-        force: Samples at 750 Hz. Left out, it is the benchmark's suggestion: 8192 samples of a random-phase
-            multisine from 5 to 150 Hz, of 50 N RMS.
-        periodic: Whether `force` is one period, to be recorded in steady state and not from rest. Left
-            out, only the default force is.
-        periods: How many periods to record, each with its own noise.
-        noise: The standard deviation of the output's Gaussian noise, which fills 0 to 375 Hz.
-        seed: Of the noise, and of the default force's phases.
+    Parameters
+    ----------
+    force
+        Samples at 750 Hz. Left out, it is the benchmark's suggestion: 8192 samples of a random-phase multisine from 5
+        to 150 Hz, of 50 N RMS.
+    periodic
+        Whether `force` is one period, to be recorded in steady state and not from rest. Left out, only the default
+        force is.
+    periods
+        How many periods to record, each with its own noise.
+    noise
+        The standard deviation of the output's Gaussian noise, which fills 0 to 375 Hz.
+    seed
+        Of the noise, and of the default force's phases.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> fr.datasets.bouc_wen_record(seed=0)
     <Data: 8192 samples, dt=0.00133333, inputs ['u'], outputs ['y'], hold='smooth', periodic>

@@ -107,16 +107,25 @@ def to_c(
 
     It defines `<name>_state`, `<name>_init(state)` and `<name>_step(state, u, y)`, and allocates nothing.
 
-    Args:
-        model: A model of any family, with a value for everything.
-        name: What the C names begin with.
-        dt: The sample time. Left out, the training data's. Only a differential equation can take another.
-        hold: For a differential equation, what the inputs do between samples, for all or by name. Left out, the
-            model's. "linear" and "smooth" look ahead, so the outputs come `<NAME>_LATENCY` samples late.
-        substeps: For a differential equation, the steps in each sample. Left out, the model's if it fixes them, and
-            otherwise they are doubled until the run stops changing.
-        data: Typical records to check that step on, in place of a test signal.
+    Parameters
+    ----------
+    model
+        A model of any family, with a value for everything.
+    name
+        What the C names begin with.
+    dt
+        The sample time. Left out, the training data's. Only a differential equation can take another.
+    hold
+        For a differential equation, what the inputs do between samples, for all or by name. Left out, the model's.
+        "linear" and "smooth" look ahead, so the outputs come `<NAME>_LATENCY` samples late.
+    substeps
+        For a differential equation, the steps in each sample. Left out, the model's if it fixes them, and otherwise
+        they are doubled until the run stops changing.
+    data
+        Typical records to check that step on, in place of a test signal.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> source = fr.export.to_c(fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]": 1.0}), name="plant")
     >>> "int plant_step(plant_state *s, const double *u, double *y);" in source

@@ -19,11 +19,17 @@ def to_latex(model: Model, *, numeric: bool = False, digits: int | None = None) 
 
     A Gaussian process and a grey box's black part are summarised by what they read.
 
-    Args:
-        model: A white box, or a fitted model of another family.
-        numeric: Whether a white box's parameters are given by value in the equations, not listed below them.
-        digits: How many significant digits a number has. Left out, six, or as many more as offsets in the data need.
+    Parameters
+    ----------
+    model
+        A white box, or a fitted model of another family.
+    numeric
+        Whether a white box's parameters are given by value in the equations, not listed below them.
+    digits
+        How many significant digits a number has. Left out, six, or as many more as offsets in the data need.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> print(fr.export.to_latex(fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]^2": -2.0})))
     \begin{aligned}

@@ -20,15 +20,22 @@ def to_scipy(
 
     Its inputs and outputs are differences from their values at that point, so any offset is left out.
 
-    Args:
-        model: A model of any family, with a value for everything.
-        level: The inputs at the operating point, for all or by name. The model first settles there. Left out,
-            each is in the middle of its training range, or at zero for a model that was never fitted.
-        state: For a white box, the states at the operating point, in place of settling. One that is left out has
-            its initial value.
-        dt: Left out, a differential equation gives a continuous system. With it, the system is sampled with the
-            inputs held. Other models keep their own sample time.
+    Parameters
+    ----------
+    model
+        A model of any family, with a value for everything.
+    level
+        The inputs at the operating point, for all or by name. The model first settles there. Left out, each is in the
+        middle of its training range, or at zero for a model that was never fitted.
+    state
+        For a white box, the states at the operating point, in place of settling. One that is left out has its initial
+        value.
+    dt
+        Left out, a differential equation gives a continuous system. With it, the system is sampled with the inputs
+        held. Other models keep their own sample time.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> square = fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]^2": 1.0})
     >>> system = fr.export.to_scipy(square, level=3.0)

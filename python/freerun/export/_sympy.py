@@ -18,9 +18,12 @@ def to_sympy(model: Model, *, numeric: bool = False) -> list[Any]:
 
     A signal is a function of the time `t` or the sample number `k`, unless the model uses that name itself.
 
-    Args:
-        model: A white box, or a fitted NARX, linear or block model.
-        numeric: Whether a white box's parameters are given by value, not as symbols. Other models' always are.
+    Parameters
+    ----------
+    model
+        A white box, or a fitted NARX, linear or block model.
+    numeric
+        Whether a white box's parameters are given by value, not as symbols. Other models' always are.
     """
     found = formulas_of(system_of(model), numeric)
     for kind, function in reversed(found.listing.nodes):

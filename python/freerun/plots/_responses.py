@@ -55,10 +55,13 @@ def data(data: Records) -> "Figure":
 def simulation(model: Model, data: Records, *, warmup: int | None = None, level: float | None = 0.95) -> "Figure":
     """Each measured output beside the model's free run, above the difference between them.
 
-    Args:
-        model, data, warmup: As for `simulate`.
-        level: The share of measurements that the band should hold, where the model has one. None leaves it out,
-            which saves up to 64 further runs.
+    Parameters
+    ----------
+    model, data, warmup
+        As for `simulate`.
+    level
+        The share of measurements that the band should hold, where the model has one. None leaves it out, which saves up
+        to 64 further runs.
     """
     return of_runs(model, runs_of(model, data, warmup), warmup, level)
 
@@ -236,12 +239,17 @@ def frequency_response(
 ) -> "Figure":
     """Gain and phase: of a linear model, of each filter of a block model, and otherwise for small signals.
 
-    Args:
-        model: Of any family.
-        frequencies: In cycles per unit of time. Left out, three decades up to half the sample rate.
-        level: The inputs about which the signals are small. Left out, the middle of the training range. Given
-            for a block model, the plot is of its whole chain.
-        dt: The sample time, if the model remembers none or is a differential equation.
+    Parameters
+    ----------
+    model
+        Of any family.
+    frequencies
+        In cycles per unit of time. Left out, three decades up to half the sample rate.
+    level
+        The inputs about which the signals are small. Left out, the middle of the training range. Given for a block
+        model, the plot is of its whole chain.
+    dt
+        The sample time, if the model remembers none or is a differential equation.
     """
     _chosen("input", None, system_of(model).inputs.names)
     interval = dt or system_of(model).dt
@@ -264,12 +272,18 @@ def static_curve(
 ) -> "Figure":
     """A block model's curves. For other models, or with a `span`, where each output settles under a constant input.
 
-    Args:
-        model: Of any family.
-        input: Only this one.
-        span: The lowest and highest input. Left out, the training range.
-        level: The other inputs. Left out, the middle of the training range.
-        dt: The sample time, if the model remembers none or is a differential equation.
+    Parameters
+    ----------
+    model
+        Of any family.
+    input
+        Only this one.
+    span
+        The lowest and highest input. Left out, the training range.
+    level
+        The other inputs. Left out, the middle of the training range.
+    dt
+        The sample time, if the model remembers none or is a differential equation.
     """
     levels, names = system_of(model).operating_point(level), _chosen("input", input, model.inputs)
     if span is None and (curves := system_of(model).curves):

@@ -44,25 +44,44 @@ def read(
 
     The format is found from the file. Where that is ambiguous, the error names the option that settles it.
 
-    Args:
-        path: The file.
-        inputs: A column or a list of them, each by name or 0-based position. None if there is no input.
-        outputs: Likewise. Empty cells are missing samples.
-        time: The column of times, or a date column and a time-of-day column. Dates become seconds from the first.
-        dt: The time between samples, or the name of a column or variable that holds it, in place of `time`.
-        hold: As for `Data`.
-        periodic: As for `Data`.
-        before: As for `Data`.
-        fill: How to fill missing inputs: "zoh" repeats the last value, and "linear" joins its neighbours.
-        separator: One character, "tab", or "space" for any run of blanks.
-        decimal: "." or ",". The other one then groups thousands.
-        header: The line that names the columns, counting from 1, or "none".
-        comment: What starts a line to leave out, besides `#`, `%` and `//`.
-        missing: What stands for a missing value, such as -999, besides blanks, NaN and N/A.
-        date_format: strftime codes, "dayfirst", "monthfirst" or "yearfirst".
-        time_unit: The unit of numeric times, to turn them into seconds: "ns", "us", "ms", "s", "min", "h" or "d".
-        encoding: That of a text file which is not Unicode or Windows-1252.
-        sheet: The worksheet, by name or 0-based position. By default, the first that holds samples.
+    Parameters
+    ----------
+    path
+        The file.
+    inputs
+        A column or a list of them, each by name or 0-based position. None if there is no input.
+    outputs
+        Likewise. Empty cells are missing samples.
+    time
+        The column of times, or a date column and a time-of-day column. Dates become seconds from the first.
+    dt
+        The time between samples, or the name of a column or variable that holds it, in place of `time`.
+    hold
+        As for `Data`.
+    periodic
+        As for `Data`.
+    before
+        As for `Data`.
+    fill
+        How to fill missing inputs: "zoh" repeats the last value, and "linear" joins its neighbours.
+    separator
+        One character, "tab", or "space" for any run of blanks.
+    decimal
+        "." or ",". The other one then groups thousands.
+    header
+        The line that names the columns, counting from 1, or "none".
+    comment
+        What starts a line to leave out, besides `#`, `%` and `//`.
+    missing
+        What stands for a missing value, such as -999, besides blanks, NaN and N/A.
+    date_format
+        strftime codes, "dayfirst", "monthfirst" or "yearfirst".
+    time_unit
+        The unit of numeric times, to turn them into seconds: "ns", "us", "ms", "s", "min", "h" or "d".
+    encoding
+        That of a text file which is not Unicode or Windows-1252.
+    sheet
+        The worksheet, by name or 0-based position. By default, the first that holds samples.
     """
     from .layout import labelled_rows
     from .sources import open_table

@@ -130,9 +130,11 @@ class Sigmoids(Shape):
 class Spline(Shape):
     """A natural cubic spline, which goes on as a straight line beyond the data. Its values are those at the knots.
 
-    Args:
-        knots: How many there are. Left out, up to 32 are chosen. For a curve that acts on the measured input,
-            it may be a list of where they are.
+    Parameters
+    ----------
+    knots
+        How many there are. Left out, up to 32 are chosen. For a curve that acts on the measured input, it may be a list
+        of where they are.
     """
 
     knots: Any = None
@@ -193,10 +195,15 @@ def _pieces(knots: tuple[float, ...]) -> Array:
 class Curve(Shape):
     """Your own curve, as a NumPy function of the block's input and of parameters.
 
-    Args:
-        function: `(z, p) -> value`. It is called once, here, and compiled.
-        params: As for an `ODE`: a number is fixed, and a `(low, high)` pair or a `Param` is estimated.
+    Parameters
+    ----------
+    function
+        `(z, p) -> value`. It is called once, here, and compiled.
+    params
+        As for an `ODE`: a number is fixed, and a `(low, high)` pair or a `Param` is estimated.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> import freerun as fr
     >>> saturation = fr.Curve(lambda z, p: np.clip(z, -p.limit, p.limit), {"limit": (0.1, 10)})

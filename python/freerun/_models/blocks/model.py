@@ -225,13 +225,20 @@ class BlockModel(BlackBox):
 class WienerHammerstein(BlockModel):
     """A linear filter, a static curve, and another filter. Whatever is left out is chosen on held-out data.
 
-    Args:
-        orders: Each filter's order: a whole number for that many poles and zeros, or a pair (poles, zeros).
-        nonlinearity: `fr.Polynomial`, `fr.Sigmoids`, `fr.Spline`, or your own `fr.Curve`.
-        process_noise: Whether noise is added to the curve's input. A plain fit then learns the curve blurred by
-            that noise. With this, it finds the bare curve, and the noise's level and colour.
-        delay: In samples, from the input to the output.
+    Parameters
+    ----------
+    orders
+        Each filter's order: a whole number for that many poles and zeros, or a pair (poles, zeros).
+    nonlinearity
+        `fr.Polynomial`, `fr.Sigmoids`, `fr.Spline`, or your own `fr.Curve`.
+    process_noise
+        Whether noise is added to the curve's input. A plain fit then learns the curve blurred by that noise. With this,
+        it finds the bare curve, and the noise's level and colour.
+    delay
+        In samples, from the input to the output.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> import freerun as fr
     >>> from scipy.signal import lfilter

@@ -49,13 +49,20 @@ class Scaling:
 class GPNARX(Lagged):
     """A Gaussian process from past outputs and inputs to the next output, which assumes no form and gives bands.
 
-    Args:
-        y_lags: A whole number n for the lags 1 to n, or a list of just those lags. For channels that differ,
-            a list of lists or a dict by name. Left out, they are chosen.
-        u_lags: The same for the inputs, where n means 0 to n.
-        lag_multiplier: Spreads the lags out: with 2, those of an output are 1, 3, 5, ... and of an input 0, 2, 4, ...
-        kernel: "rbf", "matern32", "matern52" or "linear", or a sum of them. Each has a length scale for every lag.
+    Parameters
+    ----------
+    y_lags
+        A whole number n for the lags 1 to n, or a list of just those lags. For channels that differ, a list of lists or
+        a dict by name. Left out, they are chosen.
+    u_lags
+        The same for the inputs, where n means 0 to n.
+    lag_multiplier
+        Spreads the lags out: with 2, those of an output are 1, 3, 5, ... and of an input 0, 2, 4, ...
+    kernel
+        "rbf", "matern32", "matern52" or "linear", or a sum of them. Each has a length scale for every lag.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> import freerun as fr
     >>> u = np.random.default_rng(0).uniform(-1, 1, 200)

@@ -51,13 +51,18 @@ class GreyBox(Model):
     The black part is trusted only as far as it helped on held-out blocks of the training data, and fades outside
     the range of that data. The white box's output limits hold for the whole.
 
-    Args:
-        white: The physical model. If it has been fitted, it is not fitted again.
-        black: A `GPNARX`, `NARX` or `Linear`, with any lags or other settings. Left out, `GPNARX()`.
-        mode: The black box reads the inputs, its own past, and the white box's outputs and states. With
-            "residual" it learns the white box's error, and with "feature" the output itself. "auto" blends
-            the two, and leaves the black part out if neither helps.
-        states: Which of the white box's states and hidden signals are features: a list, True for all, or False.
+    Parameters
+    ----------
+    white
+        The physical model. If it has been fitted, it is not fitted again.
+    black
+        A `GPNARX`, `NARX` or `Linear`, with any lags or other settings. Left out, `GPNARX()`.
+    mode
+        The black box reads the inputs, its own past, and the white box's outputs and states. With "residual" it learns
+        the white box's error, and with "feature" the output itself. "auto" blends the two, and leaves the black part
+        out if neither helps.
+    states
+        Which of the white box's states and hidden signals are features: a list, True for all, or False.
     """
 
     _family = "grey_box"

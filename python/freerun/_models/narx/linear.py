@@ -47,10 +47,15 @@ class Linear(PolynomialModel):
     A fit is by output error, which is the free run's. With `criterion="one_step"` or `polish=False` it is an ARX
     model by least squares. An offset is included where the data have one.
 
-    Args:
-        order: How many past outputs it reads. Each input has up to one lag more. Left out, it is chosen, up to 12.
-        delay: The first lag of the inputs in samples, for all or as a list. Left out, it is chosen, up to 300.
+    Parameters
+    ----------
+    order
+        How many past outputs it reads. Each input has up to one lag more. Left out, it is chosen, up to 12.
+    delay
+        The first lag of the inputs in samples, for all or as a list. Left out, it is chosen, up to 300.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> import freerun as fr
     >>> u = np.random.default_rng(0).normal(size=200)

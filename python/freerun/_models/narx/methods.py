@@ -44,11 +44,16 @@ class FROLS:
     that matter to the free run, and noise on the output biases it. `fit` then refines its coefficients on free-run
     error, unless `polish=False`. A model's `n_terms` overrides both of the rules below.
 
-    Args:
-        cutoff: Stop once the ratios add up to this share of the output's sum of squares, such as 0.999.
-        criterion: Otherwise stop where this information criterion is least: "bic", "aic", or the extended
-            "ebic", which allows for the number of candidates.
+    Parameters
+    ----------
+    cutoff
+        Stop once the ratios add up to this share of the output's sum of squares, such as 0.999.
+    criterion
+        Otherwise stop where this information criterion is least: "bic", "aic", or the extended "ebic", which allows for
+        the number of candidates.
 
+    Notes
+    -----
     Billings, Korenberg and Chen, International Journal of Systems Science 19, 1988.
     """
 
@@ -182,16 +187,25 @@ class MPOGA:
     `fit` then refines the winner's on free-run error, unless `polish=False`. It suits up to about a hundred
     candidate terms and data with little noise. `fitted.trade_off` has the best model of each size.
 
-    Args:
-        cutoff1: The share of the output's sum of squares that the one-step prediction must explain. If no
-            model can, it is lowered, and the report says so.
-        cutoff2: The share of it that one more term must save in free run, typically 0.0001 to 0.0005.
-        population: How many orders there are.
-        generations: How many follow the first, random one.
-        mutation: The chance that each place in an order is exchanged with another.
-        longer: How many longer models along each order are tried too. The paper has 0, and the best model is
-            not always the shortest of any order.
+    Parameters
+    ----------
+    cutoff1
+        The share of the output's sum of squares that the one-step prediction must explain. If no model can, it is
+        lowered, and the report says so.
+    cutoff2
+        The share of it that one more term must save in free run, typically 0.0001 to 0.0005.
+    population
+        How many orders there are.
+    generations
+        How many follow the first, random one.
+    mutation
+        The chance that each place in an order is exchanged with another.
+    longer
+        How many longer models along each order are tried too. The paper has 0, and the best model is not always the
+        shortest of any order.
 
+    Notes
+    -----
     Billings and Mao, "Model identification and assessment based on model predicted output", 1998.
     """
 

@@ -47,20 +47,32 @@ _WIDTHS, _LEAST_VARIANCE = (1.5, 4.0, 10.0, 25.0), 0.7
 class NARX(PolynomialModel):
     """A polynomial in past outputs and inputs, whose terms a fit chooses by how well they simulate.
 
-    Args:
-        y_lags: A whole number n for the lags 1 to n, or a list of just those lags. For channels that differ,
-            a list of lists or a dict by name. Left out, they are chosen.
-        u_lags: The same for the inputs, where n means 0 to n.
-        degree: The most factors in a term. Left out, it is chosen from 1 to 3.
-        n_terms: How many terms each output has. Left out, it is chosen.
-        extra_terms: More candidates, as a function such as `lambda y, u, k: [abs(y[k-1]), np.sin(u[k-2])]`.
-            Name one channel of several as `u.pump[k-1]`. Return a dict to name the terms yourself.
-        e_lags: Lags of the one-step error, which make it a NARMAX model. They improve `predict` alone.
-        denominator_degree: Above zero, the model is rational: divided by one plus terms up to this degree.
-        constant: Whether a constant is among the candidates.
-        terms: The terms of one output by name, if there is nothing to choose. With a dict of their coefficients,
-            the model simulates without a fit, and its output is called y.
+    Parameters
+    ----------
+    y_lags
+        A whole number n for the lags 1 to n, or a list of just those lags. For channels that differ, a list of lists or
+        a dict by name. Left out, they are chosen.
+    u_lags
+        The same for the inputs, where n means 0 to n.
+    degree
+        The most factors in a term. Left out, it is chosen from 1 to 3.
+    n_terms
+        How many terms each output has. Left out, it is chosen.
+    extra_terms
+        More candidates, as a function such as `lambda y, u, k: [abs(y[k-1]), np.sin(u[k-2])]`. Name one channel of
+        several as `u.pump[k-1]`. Return a dict to name the terms yourself.
+    e_lags
+        Lags of the one-step error, which make it a NARMAX model. They improve `predict` alone.
+    denominator_degree
+        Above zero, the model is rational: divided by one plus terms up to this degree.
+    constant
+        Whether a constant is among the candidates.
+    terms
+        The terms of one output by name, if there is nothing to choose. With a dict of their coefficients, the model
+        simulates without a fit, and its output is called y.
 
+    Examples
+    --------
     >>> import freerun as fr
     >>> model = fr.NARX(terms={"y[k-1]": 0.5, "u[k-1]^2": 1.0})
     >>> model.simulate(fr.Data([0, 2, 0, 0]))

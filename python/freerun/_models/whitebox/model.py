@@ -153,16 +153,24 @@ class WhiteBox(Model):
 
         The priors are the ranges, or those of `fr.Param`. A model that has not been fitted is fitted first.
 
-        Args:
-            data: A record, or a list of them.
-            particles: How many samples to give. Left out, 2,000, or more beyond six unknowns.
-            noise: Its standard deviation if that is known, for all outputs or by name. It is then taken to be white.
-            noise_order: The highest order of the noise's autoregression, with 0 for white. Left out, it is one
-                more than the residuals show. Every order up to it is averaged over.
-            start: "fit" draws the first particles around the minima of the cost, which is fast. "prior" tempers
-                from the priors. "auto" turns to that where the posterior is wide and far from Gaussian.
-            seed: One seed gives one result, on any number of threads.
-            threads: How many to use. Left out, every core.
+        Parameters
+        ----------
+        data
+            A record, or a list of them.
+        particles
+            How many samples to give. Left out, 2,000, or more beyond six unknowns.
+        noise
+            Its standard deviation if that is known, for all outputs or by name. It is then taken to be white.
+        noise_order
+            The highest order of the noise's autoregression, with 0 for white. Left out, it is one more than the
+            residuals show. Every order up to it is averaged over.
+        start
+            "fit" draws the first particles around the minima of the cost, which is fast. "prior" tempers from the
+            priors. "auto" turns to that where the posterior is wide and far from Gaussian.
+        seed
+            One seed gives one result, on any number of threads.
+        threads
+            How many to use. Left out, every core.
         """
         seed = Control.plain(seed, False).seed
         model = self if self._findings and self._is_ready else self.fit(data, seed=seed, threads=threads)
@@ -302,21 +310,33 @@ class WhiteBox(Model):
 class ODE(WhiteBox):
     """Differential equations, written as a plain NumPy function.
 
-    Args:
-        equations: `(x, u, p) -> {state: derivative}`, where `x`, `u` and `p` give the states, inputs and
-            parameters by name, and `u.t` is the time. It is called once, here, and compiled.
-        states: Each state's initial value. A number is fixed; a `(low, high)` pair or a `Param` is estimated.
-        params: The parameters, in the same way.
-        inputs: The inputs' names.
-        outputs: The names of the measured states, or a function `(x, u, p) -> {name: value}`. Left out,
-            every state is an output.
-        hidden: A function `(x, u, p) -> {name: value}` of further signals, for `states` to give back.
-        delays: For any input that reaches the system late, the name of the parameter that is its delay.
-        limits: `(low, high)` for any state that is held within a range, with None for no limit.
-        integrator: "euler", "heun", "rk3", "rk4", "rk5" or, for stiff equations, "rosenbrock". Left out,
-            it is chosen for each run.
-        substeps: The steps to take in each sample interval. Left out, they are chosen and checked.
+    Parameters
+    ----------
+    equations
+        `(x, u, p) -> {state: derivative}`, where `x`, `u` and `p` give the states, inputs and parameters by name, and
+        `u.t` is the time. It is called once, here, and compiled.
+    states
+        Each state's initial value. A number is fixed; a `(low, high)` pair or a `Param` is estimated.
+    params
+        The parameters, in the same way.
+    inputs
+        The inputs' names.
+    outputs
+        The names of the measured states, or a function `(x, u, p) -> {name: value}`. Left out, every state is an
+        output.
+    hidden
+        A function `(x, u, p) -> {name: value}` of further signals, for `states` to give back.
+    delays
+        For any input that reaches the system late, the name of the parameter that is its delay.
+    limits
+        `(low, high)` for any state that is held within a range, with None for no limit.
+    integrator
+        "euler", "heun", "rk3", "rk4", "rk5" or, for stiff equations, "rosenbrock". Left out, it is chosen for each run.
+    substeps
+        The steps to take in each sample interval. Left out, they are chosen and checked.
 
+    Examples
+    --------
     >>> import numpy as np
     >>> import freerun as fr
     >>> t = np.linspace(0, 5, 51)
