@@ -104,6 +104,7 @@ def process(two_by_two):
 
 
 @pytest.mark.parametrize("family", SAVED)
+@pytest.mark.filterwarnings("ignore:The run goes far beyond")
 def test_c_follows_every_family(family, run_c):
     model, u = fr.load(SAVED[family]), 0.6 + U[:, 0] / 3
     found, statuses, _ = run_c(model, u, dt=0.1 if family.startswith("ode") else None)

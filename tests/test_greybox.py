@@ -166,7 +166,7 @@ def test_ctrl_c_in_either_part_gives_a_grey_box(white, monkeypatch, part):
 
     monkeypatch.setattr(fr.NARX, "_identify", interrupted)
     with pytest.raises(fr.Interrupted) as caught:
-        (fr.GreyBox(fr.NARX()) if part == "white" else fr.GreyBox(white, fr.NARX())).fit(TRAIN)
+        (fr.GreyBox(fr.NARX(1, 1, 1)) if part == "white" else fr.GreyBox(white, fr.NARX())).fit(TRAIN)
     assert caught.value.best.mode == "white"
     assert caught.value.best.score(TEST).nmse < 50
 

@@ -5,7 +5,7 @@ from ._base.settings import backend, backends
 from ._core import __version__
 from ._data import Data
 from ._engine.bands import Bands
-from ._estimation.score import Score
+from ._estimation.report import Score
 from ._excitation import ExcitationStudy, excitation_study
 from ._io.reading import read
 from ._models.base import Model

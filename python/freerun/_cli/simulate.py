@@ -14,7 +14,7 @@ from .._base.errors import FreerunError
 from .._data import Data, clock_of
 from .._data.signals import folded
 from .._engine.run import free_run, warn_of_divergence
-from .._estimation.score import score_of
+from .._estimation.report import score_of
 from .._io.model_file import Source
 from .._io.reading import column_names
 from .._models.base import source_of, system_of

@@ -129,7 +129,8 @@ class Ports:
                 f"The model has {len(self.names)} {self.kind}(s) {list(self.names)}, but the data has "
                 f"{len(given)} {list(given)}. Give one column for each, or name the columns as the model does."
             )
-        for name in set(given) & set(self.foreign) - {*self.names, *self.aliases} if is_named else ():
+        foreign = set(given) & set(self.foreign) if is_named else set()
+        for name in foreign - {*self.names, *self.aliases}:
             raise FreerunError(
                 f"The data gives {name!r} as an {self.kind}, but the model's {self.kind}s are {list(self.names)} and "
                 f"{name!r} is another of its signals. Check which column is which, or rename it."

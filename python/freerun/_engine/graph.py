@@ -1,7 +1,7 @@
 """A model's equations as a graph, with its parameters, states and inputs."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -179,24 +179,13 @@ class Graph:
             {name: Param.restore(value) if isinstance(value, dict) else value for name, value in saved[group].items()}
             for group in ("params", "states")
         )
-        readers: dict[str, Callable[[Any], Any]] = {
-            "number": float,
-            "param": str,
-            "state": str,
-            "input": str,
-            "time": str,
-        }
+        readers: dict[str, Any] = {"number": float, **dict.fromkeys(["param", "state", "input", "time"], str)}
         nodes = tuple((kind, readers.get(kind, tuple)(detail)) for kind, detail in saved["nodes"])
         check_size(nodes)
-        return replace(
-            cls.checked(
-                params, states, *(saved[key] for key in ("inputs", "limits", "integrator", "substeps", "delays"))
-            ),
-            nodes=nodes,
-            updates=tuple(saved["updates"][name] for name in states),
-            outputs=tuple(saved["outputs"].items()),
-            hidden=tuple((name, range(len(saved["nodes"]))[place]) for name, place in saved["hidden"].items()),
-        )
+        settings = (saved[key] for key in ("inputs", "limits", "integrator", "substeps", "delays"))
+        graph, updates = cls.checked(params, states, *settings), tuple(saved["updates"][name] for name in states)
+        hidden = tuple((name, range(len(nodes))[place]) for name, place in saved["hidden"].items())
+        return replace(graph, nodes=nodes, updates=updates, outputs=tuple(saved["outputs"].items()), hidden=hidden)
 
 
 def is_users(name: str) -> bool:
@@ -231,9 +220,8 @@ def _as_limit(name: str, limit: Sequence[Any], states: Mapping[str, Value]) -> t
     if name not in states:
         raise unknown_name("state", name, states)
     try:
-        low, high = (
-            side if end is None else float(end) for end, side in zip(limit, (-math.inf, math.inf), strict=True)
-        )
+        ends = zip(limit, (-math.inf, math.inf), strict=True)
+        low, high = (side if end is None else float(end) for end, side in ends)
     except (TypeError, ValueError):
         low = high = math.nan
     if not low < high:

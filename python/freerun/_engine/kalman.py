@@ -35,14 +35,9 @@ def _with_inputs(graph: Graph, count: int) -> Graph:
 
 def _fed(experiment: Experiment, signals: Sequence[Array]) -> Experiment:
     # Settling through earlier periods would show a filter the measurements to come.
-    return replace(
-        experiment,
-        inputs=(*experiment.inputs, *signals),
-        holds=(*experiment.holds, *["instant"] * len(signals)),
-        before=experiment.before and (*experiment.before, *[0.0] * len(signals)),
-        periodic=False,
-        starts_at_rest=False,
-    )
+    inputs, holds = (*experiment.inputs, *signals), (*experiment.holds, *["instant"] * len(signals))
+    before = experiment.before and (*experiment.before, *[0.0] * len(signals))
+    return replace(experiment, inputs=inputs, holds=holds, before=before, periodic=False, starts_at_rest=False)
 
 
 def _filter(graph: Graph, variances: Array, experiment: Experiment) -> Simulator:
@@ -80,13 +75,8 @@ def _with_measurements(experiment: Experiment) -> Experiment:
 def one_step_task(task: Task) -> Task:
     """The same unknowns and the gain, with the filter's one-step error for a cost."""
     simulator = _filter(task.simulator.graph, task.variances, task.experiments[0])
-    return Task(
-        simulator,
-        [*map(_with_measurements, task.experiments)],
-        task.variances,
-        threads=task.threads,
-        deadline=task.deadline,
-    )
+    experiments = [*map(_with_measurements, task.experiments)]
+    return Task(simulator, experiments, task.variances, threads=task.threads, deadline=task.deadline)
 
 
 def with_gains(point: Array, axis: int) -> Array:
@@ -114,9 +104,8 @@ def predictions(system: System, experiment: Experiment, horizon: int) -> Array:
     middles = {name: own.low / 2 + own.high / 2 for name, own in graph.free.items() if name in graph.states}
     values = {**middles, **system.values}
     if own_params := graph.params.keys() & graph.local:
-        values |= {
-            name: value for name, value in start_of(system, experiment, None).values.items() if name in own_params
-        }
+        started = start_of(system, experiment, None).values
+        values |= {name: started[name] for name in own_params}
     system.require(values)
     if system.training:
         variances = np.square(system.training.spreads)
@@ -146,10 +135,8 @@ def _best_of_filters(
 
     So the gain suits this record's noise, and yet no prediction depends on a later measurement.
     """
-    simulator, fed = (
-        _filter(graph.observing([*graph.outputs, *graph.state_places]), variances, experiment),
-        _with_measurements(experiment),
-    )
+    simulator = _filter(graph.observing([*graph.outputs, *graph.state_places]), variances, experiment)
+    fed = _with_measurements(experiment)
     known = {name: value for name, value in simulator.graph.values.items() if not isinstance(value, Param)} | {**values}
     best, least = np.full((len(fed), len(simulator.graph.outputs)), np.nan), np.full(len(fed), np.inf)
     assert fed.measured is not None

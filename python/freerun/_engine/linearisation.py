@@ -27,9 +27,8 @@ class StateSpace(NamedTuple):
 
 def from_jacobian(jacobian: Array, states: int) -> StateSpace:
     """`jacobian` has rows for the updates and the outputs, and columns for the states and the inputs."""
-    return StateSpace(
-        jacobian[:states, :states], jacobian[:states, states:], jacobian[states:, :states], jacobian[states:, states:]
-    )
+    updates, outputs = jacobian[:states], jacobian[states:]
+    return StateSpace(updates[:, :states], updates[:, states:], outputs[:, :states], outputs[:, states:])
 
 
 def series(first: StateSpace, then: StateSpace) -> StateSpace:
@@ -50,9 +49,8 @@ def from_lags(table: Array) -> StateSpace:
     count = table.shape[1]
     size, direct = count * (len(table) - 1), table[0, :, count:]
     past, c = table[1:].reshape(size, table.shape[2]), np.eye(count, size)
-    return StateSpace(
-        np.eye(size, k=count) + past[:, :count] @ c, past[:, count:] + past[:, :count] @ direct, c, direct
-    )
+    fed_back, forced = past[:, :count], past[:, count:]
+    return StateSpace(np.eye(size, k=count) + fed_back @ c, forced + fed_back @ direct, c, direct)
 
 
 def delayed(lags: Sequence[tuple[int, int]], inputs: int) -> StateSpace:
@@ -198,11 +196,8 @@ def _jacobian(
     """The updates and outputs, and their derivatives by the states, the inputs and the lagged inputs."""
     graph, parameters = simulator.graph, [values[name] for name in simulator.parameters]
     levels = dict(zip(graph.inputs, inputs, strict=True))
-    names = [
-        *(name.removeprefix("past ") for name in graph.states),
-        *graph.inputs,
-        *(f"{name}[k-{lag}]" for name, lag in graph.lags),
-    ]
+    names = [name.removeprefix("past ") for name in graph.states]
+    names += [*graph.inputs, *(f"{name}[k-{lag}]" for name, lag in graph.lags)]
     point = [*rest.states.values(), *inputs, *(levels[name] for name, _ in graph.lags)]
     if graph.uses_time:
         point.append(0.0)

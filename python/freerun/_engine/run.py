@@ -96,19 +96,10 @@ def as_started(experiment: Experiment, start: Start) -> Experiment:
         return Experiment(from_interval(None, len(experiment) - start.first), inputs, experiment.holds, False)
     if not start.first and start.has_lead_in == experiment.periodic:
         return experiment
-    clock, inputs, periodic = experiment.clock, experiment.inputs, experiment.periodic
-    first, is_resting = min(start.first, clock.samples - 1), start.has_lead_in and not periodic
-    return Experiment(
-        clock,
-        inputs,
-        experiment.holds,
-        periodic and start.has_lead_in,
-        None,
-        None,
-        experiment.before,
-        first,
-        is_resting,
-    )
+    first = min(start.first, len(experiment) - 1)
+    wraps, rests = start.has_lead_in and experiment.periodic, start.has_lead_in and not experiment.periodic
+    signals = experiment.clock, experiment.inputs, experiment.holds
+    return Experiment(*signals, wraps, before=experiment.before, first=first, starts_at_rest=rests)
 
 
 def _fill_before_start(system: System, experiment: Experiment, start: Start, outputs: Array) -> None:
@@ -202,10 +193,8 @@ def _settled(system: System, inputs: Sequence[float], shown: Sequence[str]) -> t
     rest = steady_state(system, inputs, system.values)
     if not rest or rest.kind != "stable":
         return None
-    outputs = system.showing(shown).run(
-        constant(inputs, 1, system.dt or 1.0), system.setup, {**system.values, **rest.states}
-    )
-    return [*stages, rest], outputs.outputs[0]
+    sample, values = constant(inputs, 1, system.dt or 1.0), {**system.values, **rest.states}
+    return [*stages, rest], system.showing(shown).run(sample, system.setup, values).outputs[0]
 
 
 def step_response(

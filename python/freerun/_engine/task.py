@@ -49,9 +49,7 @@ class Task:
     def shifted(self, change: Array) -> "Task":
         """The same task, with `change` added to `measured`."""
         parts = np.split(self.measured + change, np.cumsum([len(experiment) for experiment in self.experiments])[:-1])
-        return self.on(
-            [replace(experiment, measured=part) for experiment, part in zip(self.experiments, parts, strict=True)]
-        )
+        return self.on([replace(own, measured=part) for own, part in zip(self.experiments, parts, strict=True)])
 
     def start(self, share: float) -> "Task":
         """The same task on the first part of each experiment."""
@@ -62,9 +60,8 @@ class Task:
         """What each output's errors are multiplied by, for their squares to sum to the cost."""
         totals = sum((e.shares().sum(axis=0) for e in self.experiments), np.zeros(len(self.variances)))
         is_seen = totals > 0
-        return np.sqrt(
-            np.divide(100, is_seen.sum() * self.variances * totals, out=np.zeros_like(totals), where=is_seen)
-        )
+        scales = is_seen.sum() * self.variances * totals
+        return np.sqrt(np.divide(100, scales, out=np.zeros_like(totals), where=is_seen))
 
     @cached_property
     def _targets(self) -> list[list[tuple[Array, Array]]]:
@@ -84,9 +81,8 @@ class Task:
             parts, columns = [], {name: column for column, name in enumerate(self.simulator.graph.free)}
             for place, (experiment, targets) in enumerate(zip(self.experiments, self._targets, strict=True)):
                 sources = self.known | (columns if of_values else self._axes_of(place))
-                parts.append(
-                    (self.simulator.course(experiment, setup, targets), [sources[n] for n in self.simulator.variables])
-                )
+                course = self.simulator.course(experiment, setup, targets)
+                parts.append((course, [sources[name] for name in self.simulator.variables]))
             axes = [None] * len(self.simulator.graph.free) if of_values else self._axes
 
             problem = _core.Problem(self.simulator.system(setup), parts, axes, self.threads)
@@ -106,10 +102,8 @@ class Task:
     def values(self, point: Array) -> list[dict[str, float]]:
         """Every parameter and initial state, for each experiment."""
         found = self.unknowns_at(point[None])[0].tolist()
-        return [
-            self.known | {name: found[axis] for name, axis in self._axes_of(place).items()}
-            for place in range(len(self.experiments))
-        ]
+        each = map(self._axes_of, range(len(self.experiments)))
+        return [self.known | {name: found[axis] for name, axis in axes.items()} for axes in each]
 
     def point(self, values: Mapping[str, float]) -> Array:
         """The nearest point to `values`. An unknown that they lack takes its guess, or the middle of its range."""
@@ -130,9 +124,8 @@ class Task:
         return self.point({})[None][: any(r.guess is not None for r in self.ranges)]
 
     def runs(self, point: Array, setup: Setup) -> list[Run]:
-        return [
-            self.simulator.run(e, setup, values) for e, values in zip(self.experiments, self.values(point), strict=True)
-        ]
+        pairs = zip(self.experiments, self.values(point), strict=True)
+        return [self.simulator.run(experiment, setup, values) for experiment, values in pairs]
 
     @cached_property
     def measured(self) -> Array:

@@ -78,9 +78,7 @@ def measured_past(system: System, experiment: Experiment, warmup: int) -> tuple[
 
     def read(end: int) -> dict[str, float]:
         # A history that is too short is padded with its first sample.
-        return {
-            name: signals[own.output, own.baseline].item(max(end - own.lag, 0)) for name, own in system.past.items()
-        }
+        return {name: signals[p.output, p.baseline].item(max(end - p.lag, 0)) for name, p in system.past.items()}
 
     if not first:
         return {}, 0
@@ -179,10 +177,9 @@ class Window:
         self._drift = np.zeros(len(targets))
         if dead > self.first and not system.past:
             # Both the measurements' own motion and that which the guessed input gives the run are in doubt.
-            run = np.nan_to_num(self._runner(self._rows_for(np.zeros((1, len(self._mean)))))[0, :warmup]).clip(
-                -1e100, 1e100
-            )
-            changes = (np.diff(own, axis=0, prepend=own[:1]) for own in (measured, run[self.first :]))
+            run = self._runner(self._rows_for(np.zeros((1, len(self._mean)))))[0, self.first : warmup]
+            run = np.nan_to_num(run).clip(-1e100, 1e100)
+            changes = (np.diff(own, axis=0, prepend=own[:1]) for own in (measured, run))
             steps = np.hypot(*(_spreads_of(own, about_zero=True) for own in changes))
             self._drift[: len(rows)] = np.maximum(min(dead, warmup) - self._rows, 0) * steps[self._outputs] ** 2
         self._weights = self._weights_for(self._errors)
@@ -242,10 +239,8 @@ class Window:
     def _misses(self, z: Array, row: Array | None = None) -> Array:
         """The outputs less the measurements, for each row of z."""
         rows = self._rows_for(z, row)
-        return (
-            np.concatenate([self._runner(rows)[:, self._rows, self._outputs], rows[:, self._direct]], axis=1)
-            - self._targets
-        )
+        outputs = self._runner(rows)[:, self._rows, self._outputs]
+        return np.concatenate([outputs, rows[:, self._direct]], axis=1) - self._targets
 
     def _residuals(self, z: Array) -> Array:
         """Their squares sum to minus twice the log posterior, of which the prior's part is (v + n) log(1 + z'z / v)."""
@@ -255,9 +250,8 @@ class Window:
 
     def _descend(self, starts: Array) -> float:
         # A gain of this share in a chi-square of about 50 is far below one standard error.
-        self._z, cost = _core.least_squares(
-            self._residuals, starts.clip(*self._bounds), (self._bounds[0].tolist(), self._bounds[1].tolist()), 40, 1e-4
-        )
+        lower, upper = self._bounds.tolist()
+        self._z, cost = _core.least_squares(self._residuals, starts.clip(*self._bounds), (lower, upper), 40, 1e-4)
         return cost
 
     def _jacobian(self) -> Array:

@@ -15,10 +15,9 @@ from .._engine.start import DEFAULT_WARMUP, Start, hashes_of
 from .._engine.system import Prior, System, TrainingStart, TrainingSummary
 from .._engine.warmup import independent_prior, past_prior, past_signals
 from .._search import Control, Result
-from .autocorrelation import autocorrelation_time
 from .outliers import described, find_outliers
-from .report import Report
-from .score import score_of
+from .report import Report, score_of
+from .residuals import autocorrelation_time
 from .training import Training
 from .uncertainty import Uncertainty
 
@@ -152,11 +151,10 @@ def report_of(training: Training, estimate: Estimate, context: Context, summary:
 def _scored(training: Training, estimate: Estimate) -> tuple[Array, Array]:
     """The runs and the measurements end to end, from each start on."""
     firsts = [max(start.first, 0) for start in estimate.starts if start]
-    runs, measured = (
-        np.concatenate([np.asarray(own)[first:] for own, first in zip(parts, firsts, strict=True)])
-        for parts in (estimate.outputs, training.split(training.measured))
+    counts = np.concatenate(
+        [np.arange(size) >= first for size, first in zip(training.lengths, firsts, strict=True)]
     )
-    return runs, measured
+    return np.concatenate([np.asarray(own) for own in estimate.outputs])[counts], training.measured[counts]
 
 
 def whole_summary(summary: TrainingSummary, training: Training, estimate: Estimate, report: Report) -> TrainingSummary:

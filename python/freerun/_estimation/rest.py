@@ -7,7 +7,7 @@ import numpy as np
 from .._base.arrays import Array
 from .._data.clock import from_interval
 from .._data.experiment import Experiment
-from .robust import robust_spread
+from .residuals import robust_spread
 
 # A step test's inputs step up, and perhaps down again.
 _MOST_STEPS = 2

@@ -63,10 +63,8 @@ class Uncertainty:
 
     @property
     def stderr(self) -> dict[str, float]:
-        unknown = {name for group in self.groups for name in group}
-        first = {
-            name: np.inf if name in unknown else error for name, error in zip(self.names, self.errors, strict=True)
-        }
+        unknown = {name: np.inf for group in self.groups for name in group}
+        first = dict(zip(self.names, self.errors, strict=True)) | unknown
         return first | {name: np.inf if error is None else error for name, error in self.later_records.items()}
 
     def correlations_of(self, names: Sequence[str]) -> Array:
@@ -98,11 +96,10 @@ class Uncertainty:
         strongest = np.argsort(-np.abs(matrix), axis=None, kind="stable")[:3]
         pairs = [divmod(int(place), len(matrix)) for place in strongest if abs(matrix.flat[place]) > 0.9]
         told = ", ".join(f"{self.names[a]} and {self.names[b]} {matrix[a, b]:.4g}" for a, b in pairs)
-        facts = [
-            ("Determined", f"{name} = {value:.6g} {error_text(error)}")
-            for name, (value, error) in self.combinations.items()
-        ]
-        return [("Correlated", told), *facts] if told else facts
+        facts = [("Correlated", told)] if told else []
+        for name, (value, error) in self.combinations.items():
+            facts.append(("Determined", f"{name} = {value:.6g} {error_text(error)}"))
+        return facts
 
 
 def square_root(covariance: Array) -> Array:

@@ -21,19 +21,10 @@ from .._engine.formulas import digits_for
 from .._engine.kalman import predictions
 from .._engine.run import checked_run, first_failure, step_response, warn_of_divergence
 from .._engine.system import System, TrainingSummary
-from .._estimation.estimate import (
-    Context,
-    Estimate,
-    first_summary,
-    masking_outliers,
-    prior_of,
-    report_of,
-    training_runs,
-    whole_summary,
-)
-from .._estimation.report import Report, heading
-from .._estimation.robust import check_loss
-from .._estimation.score import Score, score_of
+from .._estimation import estimate as steps
+from .._estimation.estimate import Context, Estimate
+from .._estimation.report import Report, Score, heading, score_of
+from .._estimation.residuals import check_loss
 from .._estimation.training import Training
 from .._estimation.uncertainty import Uncertainty, error_text
 from .._io import model_file
@@ -299,7 +290,7 @@ class Model(ABC):
 
         training, notes = Training.of(data, weights, self._own_ports, self._is_discrete), list[str]()
         if loss is None or (loss == "huber" and not self._fits_only_runs):
-            training, notes = masking_outliers(training)
+            training, notes = steps.masking_outliers(training)
 
         def identity() -> Iterator[bytes]:
             yield repr((self._identity(), criterion, loss, polish)).encode()
@@ -529,20 +520,20 @@ class Model(ABC):
 
 def fit_to(model: Model, training: Training, context: Context, notes: Iterable[str] = ()) -> Any:
     """All of a fit that follows the checks. After Ctrl-C it gives the best so far, or raises if there is none."""
-    summary = first_summary(training)
+    summary = steps.first_summary(training)
     blank = model._changed()
     blank._training = summary
     estimate = blank._estimate(training, context)
     fitted = copy.copy(estimate.model)
     fitted._training, fitted._search = summary, estimate.search
     if not estimate.starts or not estimate.outputs or not all(estimate.starts):
-        estimate = training_runs(fitted._lowered, training, estimate)
+        estimate = steps.training_runs(fitted._lowered, training, estimate)
         fitted = copy.copy(fitted)
     estimate = replace(estimate, notes=[*notes, *estimate.notes])
-    fitted._report = report_of(training, estimate, context, summary)
-    fitted._training = summary = whole_summary(summary, training, estimate, fitted._report)
+    fitted._report = steps.report_of(training, estimate, context, summary)
+    fitted._training = summary = steps.whole_summary(summary, training, estimate, fitted._report)
     if not estimate.has_equation_error:
-        fitted._training = replace(summary, prior=prior_of(fitted._lowered, training, estimate))
+        fitted._training = replace(summary, prior=steps.prior_of(fitted._lowered, training, estimate))
         fitted._lowered = replace(fitted._lowered, training=fitted._training)
     return fitted
 

@@ -104,11 +104,9 @@ class Lagged(BlackBox):
 
         def read(run: int, lagged: Lag) -> Any:
             signal, lag = lagged
-            return (
-                build.past(register(run, signal), lag)
-                if signal < len(outputs)
-                else build.input(inputs[signal - len(outputs)], lag)
-            )
+            if signal < len(outputs):
+                return build.past(register(run, signal), lag)
+            return build.input(inputs[signal - len(outputs)], lag)
 
         recursions, found = self._recursions(build, read, build.param), {}
         for output, name in enumerate(outputs):

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.errors import FreerunError, muted
-from .._estimation.score import Score
+from .._estimation.report import Score
 from .._models.base import is_same_fit, is_same_form
 from .._validation import Validation
 from .._validation.validating import is_feedback

@@ -16,7 +16,7 @@ from .._display.text import aligned
 from .._engine.kalman import predictions
 from .._engine.run import free_run
 from .._engine.start import DEFAULT_WARMUP
-from .._estimation.score import Score, score_of
+from .._estimation.report import Score, score_of
 from .._models.base import Model, system_of
 from .correlation import FEWEST_SAMPLES, CorrelationTest, correlation_tests
 

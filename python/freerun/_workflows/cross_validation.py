@@ -11,7 +11,7 @@ from .._data import Data, Ports, Records, measured_records, signals_of, without_
 from .._engine.run import free_run
 from .._estimation.holdout import held_out_blocks
 from .._estimation.outliers import without_outliers
-from .._estimation.robust import check_loss
+from .._estimation.residuals import check_loss
 from .._estimation.training import Training
 from .._models.base import Model, by_name, for_refit, system_of
 from .._models.blocks import Hammerstein, HammersteinWiener, Wiener, WienerHammerstein

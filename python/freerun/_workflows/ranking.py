@@ -14,7 +14,7 @@ from .._display import html
 from .._display.text import aligned
 from .._engine.run import free_run
 from .._engine.start import as_new
-from .._estimation.score import Score, score_of
+from .._estimation.report import Score, score_of
 from .._models.base import Model, by_name, system_of
 
 # Enough to judge the noise of a gap to about a fifth.

@@ -171,12 +171,8 @@ def _part(scope: Scope, system: System, request: Request, shown: Sequence[str] =
     sizes = {"inputs": inputs, "outputs": len(system.graph.outputs) + len(shown), "parts": parts}
     sizes |= {"depth": first.latency + 1, "known": len(system.graph.inputs)}
     state = scope.fill(_CASCADE_STATE, inputs_size=max(inputs, 1), parts_size=max(parts, 1), **sizes)
-    return Part(
-        "\n".join([first.types, second.types, state]),
-        "\n".join([first.code, second.code, scope.fill(_CASCADE, **sizes)]),
-        first.latency,
-        tuple(dict.fromkeys(first.notes + second.notes)),
-    )
+    types, code = [first.types, second.types, state], [first.code, second.code, scope.fill(_CASCADE, **sizes)]
+    return Part("\n".join(types), "\n".join(code), first.latency, tuple(dict.fromkeys(first.notes + second.notes)))
 
 
 def _listed(array: str, ports: Ports) -> list[str]:

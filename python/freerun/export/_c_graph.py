@@ -156,9 +156,7 @@ def _discrete_step(
     if settles:
         code.append(settling(scope, system, [*given, *signals], found, advance))
         start = scope.fill("    if (s->k == 0.0) @settle(s->x, row);\n")
-        notes.append(
-            f"The first call settles the model at its inputs, which takes about as long as {RUN_INS[0]} later calls."
-        )
+        notes = [f"The first call settles the model at its inputs, in about the time of {RUN_INS[0]} later calls."]
     elif system.first:
         start = scope.fill(_BEFORE_FIRST, first=system.first, outputs=len(given), before=numbers(system.first_outputs))
     step = scope.fill(

@@ -47,9 +47,8 @@ def stepping(system: System, request: Request) -> Stepping:
     def made(substeps: int, runs: list[Experiment], setup: Setup, basis: str) -> Stepping:
         setup = replace(setup, step=request.dt / substeps)  # type: ignore[operator]
         is_stiff = not graph.integrator and any(simulator.run(run, setup, values).was_stiff for run in runs)
-        return Stepping(
-            setup.holds, substeps, graph.integrator or ("rosenbrock" if is_stiff else setup.integrator), basis
-        )
+        scheme = graph.integrator or ("rosenbrock" if is_stiff else setup.integrator)
+        return Stepping(setup.holds, substeps, scheme, basis)
 
     def allowance(outputs: Array, substeps: int) -> Array:
         return simulation_allowance(outputs, simulator, substeps)

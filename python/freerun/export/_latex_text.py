@@ -85,7 +85,10 @@ def number(value: float, digits: int) -> Math:
     if not math.isfinite(value):
         return Math((Term(value < 0, (Factor(r"\mathrm{NaN}" if math.isnan(value) else r"\infty"),)),))
     mantissa, _, exponent = f"{abs(value):.{digits}g}".partition("e")
-    text = rf"{mantissa} \times " * (mantissa != "1") + f"10^{{{int(exponent)}}}" if exponent else mantissa
+    text = mantissa
+    if exponent:
+        power = f"10^{{{int(exponent)}}}"
+        text = power if mantissa == "1" else rf"{mantissa} \times {power}"
     return Math((Term(value < 0, (Factor(text, True, not exponent),)),))
 
 

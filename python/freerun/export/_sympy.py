@@ -37,9 +37,8 @@ def to_sympy(model: Model, *, numeric: bool = False) -> list[Any]:
         return sympy.Integer(int(value)) if abs(value) < 1e15 and value % 1 == 0 else sympy.Float(value)
 
     def signal(own: Signal) -> Any:
-        return sympy.Function(own.name)(
-            clock - (sympy.Symbol(own.lag) if isinstance(own.lag, str) else number(own.lag))
-        )
+        lag = sympy.Symbol(own.lag) if isinstance(own.lag, str) else number(own.lag)
+        return sympy.Function(own.name)(clock - lag)
 
     leaves: dict[str, Callable[[Any], Any]] = {
         "number": number,

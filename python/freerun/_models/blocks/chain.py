@@ -16,7 +16,7 @@ import numpy as np
 
 from ..._base.arrays import Array
 from ..._base.param import Param, ValueLike
-from ..._engine.equations import Equations, traced
+from ..._engine.builder import Equations, traced
 from ..._engine.graph import DISCRETE, Graph
 from ..._estimation.training import Training
 from .curves import Blurred, Curve, Static

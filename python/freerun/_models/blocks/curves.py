@@ -13,7 +13,7 @@ from ..._base.arrays import Array
 from ..._base.errors import FreerunError, finite_number, whole_number
 from ..._base.param import Param, ValueLike
 from ..._data.experiment import Experiment
-from ..._engine.equations import traced
+from ..._engine.builder import traced
 from ..._engine.graph import DISCRETE, Graph
 from ..._engine.simulator import Setup, Simulator
 from ..._tracing import Traced, replayed

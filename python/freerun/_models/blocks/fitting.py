@@ -12,8 +12,7 @@ from ..._base.errors import FreerunError, Interrupted, muted
 from ..._data import Data
 from ..._data.experiment import Experiment
 from ..._engine.warmup import interpolated
-from ..._estimation.autocorrelation import autocorrelation_time
-from ..._estimation.robust import huber_thresholds
+from ..._estimation.residuals import autocorrelation_time, huber_thresholds
 from ..._estimation.training import Training
 from ..._search import Control
 from ..narx import Linear

@@ -17,7 +17,7 @@ from ..._engine.kalman import predictions
 from ..._engine.run import free_run
 from ..._engine.system import CovarianceFactor, Curve, System, TrainingSummary
 from ..._estimation.estimate import Context, Estimate
-from ..._estimation.score import Score
+from ..._estimation.report import Score
 from ..._estimation.training import Training
 from ..._estimation.uncertainty import error_text
 from ..._search import check_optimizer

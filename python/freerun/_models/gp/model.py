@@ -18,7 +18,7 @@ from ..._engine.graph import Expansion
 from ..._engine.run import FreeRun
 from ..._engine.system import System, TrainingSummary
 from ..._estimation.estimate import Context, Estimate
-from ..._estimation.robust import huber_thresholds
+from ..._estimation.residuals import huber_thresholds
 from ..._estimation.training import Training
 from ..._io.model_file import restored
 from ..._search.blas import one_blas_thread

@@ -57,9 +57,8 @@ class Correction:
 
     def weight(self, known: Callable[[str], Any]) -> Any:
         """`known` gives each of the black box's inputs by name."""
-        return self._weight(
-            {place: known(name) for place, name in enumerate(self.black.inputs, len(self.black.outputs))}
-        )
+        names = enumerate(self.black.inputs, len(self.black.outputs))
+        return self._weight({place: known(name) for place, name in names})
 
     def bounded(self, output: int, change: Any) -> Any:
         """Within twice the range of the errors that training saw."""

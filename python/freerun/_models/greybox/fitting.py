@@ -101,9 +101,8 @@ def _trial(black: Any, form: str, whole: Training, inputs: int, has_start: bool,
     for own in whole.experiments:
         assert own.measured is not None
         taken_off = np.array(own.inputs[inputs : inputs + count]).T if mode == "residual" else 0.0
-        experiments.append(
-            replace(Experiment.of_inputs(*own.inputs, measured=own.measured - taken_off), weights=own.weights)
-        )
+        errors = Experiment.of_inputs(*own.inputs, measured=own.measured - taken_off)
+        experiments.append(replace(errors, weights=own.weights))
     training, features = Training(whole.inputs, names, experiments, None), whole.inputs[inputs:]
     black = _with_features(black, whole.inputs[:inputs], features, dict(zip(whole.outputs, names, strict=True)))
     if isinstance(black, GPNARX):
@@ -191,8 +190,7 @@ def _blended(trials: Sequence[Trial], spreads: Array) -> tuple[list[Correction],
     for share, trial, alone in zip(best, trials, np.eye(len(trials)).tolist(), strict=True):
         if share:
             narrowing = float(np.max(((sizes(best) + 1e-300) / (sizes(alone) + 1e-300))[is_inexact], initial=0)) or 1.0
-            kept.append(
-                replace(trial.correction, trust=replace(trial.correction.trust, share=share, narrowing=narrowing))
-            )
+            trust = replace(trial.correction.trust, share=share, narrowing=narrowing)
+            kept.append(replace(trial.correction, trust=trust))
     gain = 1 - cost(best) / max(cost([0.0] * len(trials)), 1e-300)
     return sorted(kept, key=lambda each: -each.trust.share), gain, sizes(best)

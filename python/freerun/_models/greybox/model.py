@@ -152,14 +152,9 @@ class GreyBox(Model):
         blend = blend_of(self._black, self._mode, whole, len(training.inputs), has_start, context)
         model._corrections = tuple(blend.corrections)
         model._findings = Findings(tuple(blend.errors.tolist()), tuple(blend.left.tolist()))
-        return Estimate(
-            model,
-            blend.message,
-            criterion="one_step" if context.criterion == "one_step" else "free_run",
-            has_equation_error=any(system_of(each.black).feeds_back for each in blend.corrections),
-            status=status,
-            notes=blend.notes,
-        )
+        criterion = "one_step" if context.criterion == "one_step" else "free_run"
+        found = Estimate(model, blend.message, criterion=criterion, status=status, notes=blend.notes)
+        return replace(found, has_equation_error=any(system_of(each.black).feeds_back for each in blend.corrections))
 
     def _system(self) -> System:
         if self._findings is None:
@@ -282,11 +277,8 @@ class GreyBox(Model):
 
 def _known_signals(white: System, states: Sequence[str]) -> list[str]:
     """What a black part can read."""
-    return [
-        *white.inputs.names,
-        *(f"white {name}" for name in white.outputs.names),
-        *(f"state {name}" for name in states),
-    ]
+    outputs = [f"white {name}" for name in white.outputs.names]
+    return [*white.inputs.names, *outputs, *(f"state {name}" for name in states)]
 
 
 def _limits(white: System) -> Array:

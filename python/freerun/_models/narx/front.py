@@ -15,8 +15,8 @@ from ... import _core
 from ..._base.arrays import Array
 from ..._data.clock import from_interval
 from ..._data.experiment import Experiment
-from ..._estimation.autocorrelation import WHITE
 from ..._estimation.holdout import size_penalty
+from ..._estimation.residuals import WHITE
 from ..._estimation.training import Training
 from ..lags import Lag
 from .equation import Equation

@@ -12,8 +12,8 @@ from ... import _core
 from ..._base.arrays import Array, Mask
 from ..._base.errors import FreerunError
 from ..._base.settings import backend
-from ..._estimation.autocorrelation import autocorrelation_time
 from ..._estimation.holdout import held_out_blocks
+from ..._estimation.residuals import autocorrelation_time
 from ..._estimation.training import Training
 from ..._search.control import Control, Halted
 from .equation import Equation, table

@@ -23,8 +23,8 @@ from ..._engine.system import TrainingStart
 from ..._engine.task import Task
 from ..._engine.warmup import dead_time
 from ..._estimation.estimate import Context, Estimate
+from ..._estimation.residuals import huber_thresholds, medians
 from ..._estimation.rest import is_step_test
-from ..._estimation.robust import huber_thresholds, medians
 from ..._estimation.training import Training
 from ..._search import Control, Halted, Objective, Portable, Result, each_run
 from ..._search.control import until

@@ -14,7 +14,7 @@ from ..._data import HOLDS, Data, Ports, Records, as_records
 from ..._data.signals import as_floats
 from ..._display.text import aligned
 from ..._engine import kalman
-from ..._engine.equations import Equations, traced
+from ..._engine.builder import Equations, traced
 from ..._engine.formulas import digits_for
 from ..._engine.graph import DISCRETE, Graph
 from ..._engine.run import free_run, warn_of_divergence

@@ -14,7 +14,7 @@ from ..._data.experiment import moving_together
 from ..._engine.simulator import Setup
 from ..._engine.stepping import Checked, check, finer_steps, joined, root_mean_square, simulation_allowance
 from ..._engine.task import Task
-from ..._estimation.robust import huber_thresholds
+from ..._estimation.residuals import huber_thresholds
 from ..._search.control import Control, Halted, until
 
 _SECANTS = [("central", width) for width in (1e-2, 3e-3, 1e-3, 1e-4, 1e-5)]
