@@ -14,6 +14,7 @@ from scipy.signal import butter, cheby1, freqz, lfilter
 
 import freerun as fr
 from benches.block_systems import SATURATING, VERIFICATION, System, random_system
+from freerun._estimation.estimate import Context
 from freerun._estimation.training import Training
 from freerun._models.blocks.estimation import estimate
 from freerun._models.blocks.filters import Filter
@@ -293,7 +294,7 @@ def stopped_at(monkeypatch, descents, stop):
 @pytest.mark.parametrize("descents", [0, 1, 5, 14])
 def test_a_halted_search_gives_the_stated_form(monkeypatch, descents, stop):
     control = stopped_at(monkeypatch, descents, stop)
-    found = estimate(fr.WienerHammerstein((2, 1), fr.Sigmoids(2))._form, Training.of(noisy(CUBIC)), control)
+    found = estimate(fr.WienerHammerstein((2, 1), fr.Sigmoids(2))._form, Training.of(noisy(CUBIC)), Context(control))
     first, curve, last = found.trial.chain.blocks
     assert (control.status, first.order, curve.shape, last.order) == (stop, (2, 2), fr.Sigmoids(2), (1, 1))
     assert found.fitting.final_fitter(found.trial.chain).cost(found.trial) < 20
@@ -302,15 +303,15 @@ def test_a_halted_search_gives_the_stated_form(monkeypatch, descents, stop):
 @pytest.mark.parametrize("method", [None, fr.optimizers.JADE()])
 def test_a_limit_that_has_passed_still_gives_a_model(method):
     control = Control(Options(method, 0, 1, None, 1e-9, None, False), tuple)
-    found = estimate(cubic(process_noise=True)._form, Training.of(noisy(CUBIC)), control)
+    found = estimate(cubic(process_noise=True)._form, Training.of(noisy(CUBIC)), Context(control))
     assert (control.status, found.noise, found.trial.chain.blocks[1].shape) == ("time", None, fr.Polynomial(3))
-    assert "before it reached the process noise" in found.notes[-1]
+    assert "before it reached the process noise" in found.fitting.notes[-1]
     assert found.fitting.final_fitter(found.trial.chain).cost(found.trial) < 100
 
 
 def test_the_one_step_criterion_finds_the_noises_colour():
     training = Training.of(fr.Data(U, CUBIC.response(U) + lfilter([0.01], [1, -1.2, 0.5], WHITE)))
-    found = estimate(cubic()._form, training, Control.plain(0, False), criterion="one_step")
+    found = estimate(cubic()._form, training, Context(Control.plain(0, False), "one_step"))
     assert np.divide(found.fitting.whitener, found.fitting.whitener[0]) == pytest.approx(
         [1, -1.2, 0.5, *[0] * 6], abs=0.1
     )

@@ -15,7 +15,7 @@ from freerun._models.gp import selection
 from freerun._models.gp.model import fit_process
 from freerun._models.gp.process import Kernel, averaged, parts_of
 from freerun._models.gp.selection import LagForm
-from freerun._models.lags import Lags
+from freerun._models.blackbox import Lags
 from freerun._search import Control
 
 SYSTEM = KNOWN["Duffing map"]

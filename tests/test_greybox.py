@@ -8,7 +8,7 @@ import pytest
 import freerun as fr
 from benches.grey import coverage
 from benches.grey_systems import PLANTS
-from freerun._models.greybox import fitting
+from freerun._models.greybox import correction
 
 PLANT = PLANTS["Tank with a curved valve"]
 TRAIN, TEST = PLANT.record(0, 400), PLANT.record(1, 1000)
@@ -147,12 +147,12 @@ def test_lags_go_by_the_users_own_channels(white):
 
 
 def test_a_form_that_cannot_be_fitted_leaves_the_others(white, monkeypatch):
-    def trial(black, form, *rest, original=fitting._trial):
+    def trial(black, form, *rest, original=correction._trial):
         if form == "residual":
             raise fr.FreerunError("No stable model.")
         return original(black, form, *rest)
 
-    monkeypatch.setattr(fitting, "_trial", trial)
+    monkeypatch.setattr(correction, "_trial", trial)
     fitted = fr.GreyBox(white, fr.GPNARX(1, 1)).fit(TRAIN)
     assert (fitted.mode, "residual form could not be fitted" in str(fitted)) == ("feature", True)
 
@@ -173,10 +173,10 @@ def test_ctrl_c_in_either_part_gives_a_grey_box(white, monkeypatch, part):
 
 def test_a_black_part_that_diverges_is_named(white):
     fitted = fr.GreyBox(white, fr.NARX(1, 1, 2), "residual").fit(TRAIN[:150])
-    (correction,) = fitted._corrections
-    unstable = correction.black.with_params(**{f"{correction.black.outputs[0]}[k-1]": 1e30})
+    (own,) = fitted._corrections
+    unstable = own.black.with_params(**{f"{own.black.outputs[0]}[k-1]": 1e30})
     fitted = fitted._changed()
-    fitted._corrections = (replace(correction, black=unstable),)
+    fitted._corrections = (replace(own, black=unstable),)
     with pytest.warns(fr.FreerunWarning, match=r"black part diverged at sample \d,"):
         np.testing.assert_array_equal(fitted.simulate(TEST)[60:], white.simulate(TEST)[60:])
 

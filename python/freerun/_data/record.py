@@ -10,8 +10,17 @@ import numpy as np
 
 from .._base.arrays import Array, Mask
 from .._base.errors import FreerunError, finite_number, positive_number, unknown_name
-from .clock import Clock, from_interval, from_stamps
-from .resampling import Regrid, assumed_hold, filled, gaps_in, span_of_holes, with_dropped_times
+from .clock import (
+    Clock,
+    Regrid,
+    assumed_hold,
+    filled,
+    from_interval,
+    from_stamps,
+    gaps_in,
+    span_of_holes,
+    with_dropped_times,
+)
 from .signals import Signals, as_signals
 
 HOLDS = ("zoh", "linear", "smooth")

@@ -11,7 +11,7 @@ from .._base.errors import FreerunError, finite_number
 from .._data.experiment import Experiment
 from .kalman import predictions
 from .run import FreeRun, as_started, run_from
-from .stepping import check, simulation_allowance
+from .stepping import checked_to_simulate
 from .system import System
 
 # They give each standard deviation to within about a tenth.
@@ -51,7 +51,8 @@ def spread_of(system: System, experiment: Experiment, run: FreeRun | None, mean:
         share = _SHARE if graph.is_discrete and not system.simulator.switches else _SHARE_ACROSS_SWITCHES
         values, setup, centre = run.start.values if run else system.values, system.setup, mean
         if run:
-            setup = _checked_setup(system, run)
+            # One step for every draw, so that a change of step does not pass for a draw's effect.
+            setup = checked_to_simulate(system.simulator, [as_started(run.experiment, run.start)], setup, values).setup
             centre = run_from(system, run.experiment, run.start, setup=setup).outputs
         for _ in range(_DRAWS):
             moved = dict(values)
@@ -70,13 +71,3 @@ def spread_of(system: System, experiment: Experiment, run: FreeRun | None, mean:
             squares += np.where(np.isfinite(gaps), gaps, 0)
             counts += np.isfinite(gaps)
     return np.sqrt(squares / np.maximum(counts, 1) + np.square(system.training.errors))
-
-
-def _checked_setup(system: System, run: FreeRun) -> Any:
-    """One step for every draw, so that a change of step does not pass for a draw's effect."""
-
-    def allowance(outputs: Array, substeps: int) -> Array:
-        return simulation_allowance(outputs, system.simulator, substeps)
-
-    experiment = as_started(run.experiment, run.start)
-    return check(system.simulator, [experiment], [run.start.values], system.setup, allowance).setup

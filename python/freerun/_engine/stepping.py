@@ -137,14 +137,21 @@ def simulation_allowance(outputs: Array, simulator: Simulator, substeps: int) ->
     return share * root_mean_square(outputs - outputs[0]) + 1e-12 * np.abs(outputs[0])
 
 
+def checked_to_simulate(
+    simulator: Simulator, experiments: Sequence[Experiment], setup: Setup, values: Mapping[str, float], slack: Any = 0.0
+) -> Checked:
+    """To a free run's accuracy, or to `slack` if that is more."""
+
+    def allowance(outputs: Array, substeps: int) -> Array:
+        return np.maximum(simulation_allowance(outputs, simulator, substeps), slack)
+
+    return check(simulator, experiments, [values] * len(experiments), setup, allowance)
+
+
 def accurate_run(simulator: Simulator, experiment: Experiment, setup: Setup, values: Mapping[str, float]) -> Run:
     if simulator.graph.substeps and not experiment.has_lead_in:
         return simulator.run(experiment, setup, values)
-
-    def allowance(outputs: Array, substeps: int) -> Array:
-        return simulation_allowance(outputs, simulator, substeps)
-
-    _, outputs, diverged_at, unsettled = check(simulator, [experiment], [values], setup, allowance)
+    _, outputs, diverged_at, unsettled = checked_to_simulate(simulator, [experiment], setup, values)
     if unsettled and diverged_at is None:
         warn(f"The free run still changes with {unsettled}, at the limit of refinement. {_CAUSES}")
     return Run(outputs, diverged_at)

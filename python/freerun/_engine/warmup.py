@@ -16,7 +16,7 @@ from .._base.arrays import Array
 from .._base.errors import warn
 from .._data.experiment import Experiment
 from .graph import Graph
-from .stepping import check, simulation_allowance
+from .stepping import checked_to_simulate
 from .system import Prior, System, past_name
 
 # A new record may range twice as widely as the training records did.
@@ -290,13 +290,10 @@ class Window:
     def _refine_step(self) -> bool:
         """Whether the window needs a finer step or a longer lead-in than the fit did."""
         system, simulator = self._system, self._system.simulator
-
-        def allowance(outputs: Array, substeps: int) -> Array:
-            return np.maximum(simulation_allowance(outputs, simulator, substeps), 0.02 * self._errors)
-
         if system.graph.substeps and not self._window.has_lead_in:
             return False
-        found = check(simulator, [self._window], [self._named(self._z, self._values)], system.setup, allowance)
+        values = self._named(self._z, self._values)
+        found = checked_to_simulate(simulator, [self._window], system.setup, values, 0.02 * self._errors)
         if found.setup == system.setup or found.diverged_at is not None:
             return False
         self._runner = simulator.runner(self._window, found.setup)

@@ -151,9 +151,7 @@ def report_of(training: Training, estimate: Estimate, context: Context, summary:
 def _scored(training: Training, estimate: Estimate) -> tuple[Array, Array]:
     """The runs and the measurements end to end, from each start on."""
     firsts = [max(start.first, 0) for start in estimate.starts if start]
-    counts = np.concatenate(
-        [np.arange(size) >= first for size, first in zip(training.lengths, firsts, strict=True)]
-    )
+    counts = np.concatenate([np.arange(size) >= first for size, first in zip(training.lengths, firsts, strict=True)])
     return np.concatenate([np.asarray(own) for own in estimate.outputs])[counts], training.measured[counts]
 
 

@@ -187,12 +187,7 @@ def wiener_hammerstein_process_noise() -> ProcessNoiseBenchmark:
 
 
 def bouc_wen_record(
-    force: Any = None,
-    *,
-    periodic: bool | None = None,
-    periods: int = 1,
-    noise: float = 8e-6,
-    seed: int | None = None,
+    force: Any = None, *, periodic: bool | None = None, periods: int = 1, noise: float = 8e-6, seed: int | None = None
 ) -> Data:
     """An experiment on the Bouc-Wen benchmark's system, from force in newtons to displacement in metres.
 

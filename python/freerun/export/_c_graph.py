@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from .._engine.simulator import Simulator
 from .._engine.steady_state import RUN_INS
 from .._engine.system import System
-from . import _c_holds as holds
 from ._c_discrete import expansions, settling
-from ._c_stepping import Request, Stepping, stepping
+from ._c_stepping import Channel, Request, Stepping, hold_functions, stepping, window
 from ._c_text import Part, Scope, elements, number, numbers, quoted, statements
 
 # The stiff step's code grows with the cube of this.
@@ -114,16 +113,16 @@ def graph_part(scope: Scope, system: System, request: Request, shown: Sequence[s
         table = "".join(f"    {number(values[name])}, /* {quoted(name)} */\n" for name in params)
         code.append(scope.fill("static const double @params[] = {\n$table};\n", table=table))
     if graph.is_discrete:
-        lags = [holds.Channel("zoh", lag) for _, lag in graph.lags]
-        latency, depth = holds.window(lags)
+        lags = [Channel("zoh", lag) for _, lag in graph.lags]
+        latency, depth = window(lags)
         is_remembered = bool(lags)
         step, notes = _discrete_step(scope, system, shown, request.dt, depth)
     else:
         plan = stepping(system, request)
         assert request.dt
         lates = (values[graph.delays[name]] / request.dt if name in graph.delays else 0.0 for name in graph.inputs)
-        channels = [holds.Channel(hold, round(late, 12)) for hold, late in zip(plan.holds, lates, strict=True)]
-        latency, depth = holds.window(channels)
+        channels = [Channel(hold, round(late, 12)) for hold, late in zip(plan.holds, lates, strict=True)]
+        latency, depth = window(channels)
         is_remembered = bool(channels)
         step, notes = _ode_step(scope, system.showing(shown), plan, channels)
     more = _CLOCK if graph.uses_time else ""
@@ -191,10 +190,8 @@ def _graph(scope: Scope, simulator: Simulator, label: str, scheme: str | None) -
     return scope.fill(_GRAPH, label=label, comment=comment, body=body, table=table)
 
 
-def _ode_step(
-    scope: Scope, simulator: Simulator, plan: Stepping, channels: list[holds.Channel]
-) -> tuple[str, list[str]]:
-    graph, (latency, depth) = simulator.graph, holds.window(channels)
+def _ode_step(scope: Scope, simulator: Simulator, plan: Stepping, channels: list[Channel]) -> tuple[str, list[str]]:
+    graph, (latency, depth) = simulator.graph, window(channels)
     times = simulator.equations.stepped(plan.scheme)[1]
     code = [_graph(scope, simulator, "advance", plan.scheme)]
     method = _SCHEMES.get(plan.scheme, plan.scheme)
@@ -227,4 +224,4 @@ def _ode_step(
     for place, channel in enumerate(channels):
         late = f", and arrives {channel.late:g} samples late" if channel.late else ""
         notes.append(f"u[{place}] has the hold {channel.hold}{late}.")
-    return "\n".join([*code, holds.functions(scope, channels) + step]), notes
+    return "\n".join([*code, hold_functions(scope, channels) + step]), notes

@@ -12,7 +12,7 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._base.errors import FreerunError, warn
 from ..._data import Data
-from ..._data.resampling import filled
+from ..._data.clock import filled
 from ..files import PathLike
 from .table import FORMAT_OPTIONS, Format, Table
 

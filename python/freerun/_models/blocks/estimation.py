@@ -47,17 +47,15 @@ class Found(NamedTuple):
     """Between scaled signals, with states for each record that is longer than its delay."""
     noise: NoisyChain | None
     search: Result | None
-    notes: list[str]
 
 
-def estimate(form: Form, training: Training, control: Control, **options: Any) -> Found:
+def estimate(form: Form, training: Training, context: Context) -> Found:
     """The best chain of that form. After a halt it is the best so far, and `control.status` says why.
 
     `criterion="one_step"` refits it by prediction error, with an autoregressive noise on the output. The likelihood of
-    a process noise is such a criterion already. The `options` are those of a `Context`.
+    a process noise is such a criterion already.
     """
-    context = Context(control, **options)
-    method = control.options.method
+    control, method = context.control, context.method
     if method and form.has_choices:
         raise FreerunError("A named method needs the orders, and each curve with its size, such as fr.Polynomial(3).")
     if method and not context.polish and context.criterion == "one_step":
@@ -89,14 +87,14 @@ def estimate(form: Form, training: Training, control: Control, **options: Any) -
         trial = fitting.final_fitter(blurred).with_starts(blurred)._replace(chain=noise.chain)
     elif form.process_noise and control.status:
         fitting.notes.append("The fit stopped before it reached the process noise, so the curve is blurred by that.")
-    return Found(fitting, trial or fitting.after_halt(context.polish or method is None), noise, result, fitting.notes)
+    return Found(fitting, trial or fitting.after_halt(context.polish or method is None), noise, result)
 
 
 def fit(form: Form, training: Training, context: Context) -> Estimate:
     """The estimate's model is only the `Fitted` chain."""
     _check(form, training)
-    best = estimate(form, training, **vars(context))
-    fitting, (unit, _, states), noisy, search = best.fitting, best.trial, best.noise, best.search
+    fitting, trial, noisy, search = estimate(form, training, context)
+    unit, _, states = trial
     chain, states = in_users_units(unit, fitting.scales, training, states)
     runs, start = _training_runs(chain, states, training.longer_than(chain.delay))
     notes, noise = training.two_level_notes(), None
@@ -111,7 +109,7 @@ def fit(form: Form, training: Training, context: Context) -> Estimate:
     fitted, uncertainty = Fitted(chain, start, noise), None
     if not context.control.is_interrupted:
         with context.control.stoppable():
-            uncertainty = _uncertainty(fitting, best.trial, noisy.colour.taps[0] if noisy else 0.0, fitted)
+            uncertainty = _uncertainty(fitting, trial, noisy.colour.taps[0] if noisy else 0.0, fitted)
     starts = [TrainingStart(dict(zip(chain.states, own, strict=True)), chain.delay) for own in states.tolist()]
     evaluations = fitting.kernels.evaluations + (search.evaluations if search else 0)
     failures = fitting.kernels.failures + (search.failures if search else 0)
@@ -122,7 +120,9 @@ def fit(form: Form, training: Training, context: Context) -> Estimate:
         found = replace(found, message=search.message, status=search.status, search=search)
     if context.criterion == "one_step":
         found = replace(found, criterion="one_step", outputs=())
-    return replace(found, evaluations=evaluations, failures=failures, uncertainty=uncertainty, notes=notes + best.notes)
+    return replace(
+        found, evaluations=evaluations, failures=failures, uncertainty=uncertainty, notes=notes + fitting.notes
+    )
 
 
 def _check(form: Form, training: Training) -> None:

@@ -17,7 +17,7 @@ from ..._engine.builder import Builder
 from ..._engine.formulas import USUAL_DIGITS, Formulas, total
 from ..._engine.system import System
 from ..._io.model_file import restored
-from ..lags import LONGEST_LAG
+from ..blackbox import LONGEST_LAG
 from .chain import Block, Chain
 from .curves import Polynomial, Spline, Static, restored_shape
 from .filters import HIGHEST_ORDER, Filter

@@ -13,7 +13,7 @@ from ..._base.arrays import Array
 from ..._base.errors import FreerunError, whole_number
 from ..._estimation.holdout import held_out_blocks, size_penalty
 from ..._estimation.residuals import autocorrelation_time
-from ..lags import LONGEST_LAG
+from ..blackbox import LONGEST_LAG
 from .chain import Chain, Scales
 from .curves import Curve, Polynomial, Shape, Sigmoids, Spline, Static, restored_shape
 from .filters import HIGHEST_ORDER, Order

@@ -21,9 +21,8 @@ from ..._estimation.estimate import Context, Estimate
 from ..._estimation.residuals import huber_thresholds
 from ..._estimation.training import Training
 from ..._io.model_file import restored
-from ..._search.blas import one_blas_thread
-from ..blackbox import Lagged, Reader, Recursion
-from ..lags import Lag, Lags, LagsLike
+from ..._search.executors import one_blas_thread
+from ..blackbox import Lag, Lagged, Lags, LagsLike, Reader, Recursion
 from ..narx.linear import likely_delays
 from .process import Member, Posterior, averaged, bounded, parts_of
 from .selection import FOLDS, FixedLags, LagForm, Selection, lag_sets, longest_lag

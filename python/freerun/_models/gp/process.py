@@ -15,7 +15,7 @@ from ..._base.arrays import Array, Mask
 from ..._base.errors import FreerunError, unknown_name, whole_number
 from ..._base.settings import backend
 from ..._io.model_file import restored
-from ..lags import LONGEST_LAG, Lag
+from ..blackbox import LONGEST_LAG, Lag
 
 SMOOTHNESS = {"rbf": np.inf, "matern32": 1.5, "matern52": 2.5}
 """The Matern order of each stationary kernel."""

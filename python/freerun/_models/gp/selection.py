@@ -12,7 +12,7 @@ from ..._base.errors import FreerunError
 from ..._estimation.holdout import held_out_blocks
 from ..._estimation.training import Training
 from ..._search import Control
-from ..lags import LONGEST_LAG, Lag, Lags, lags_of
+from ..blackbox import LONGEST_LAG, Lag, Lags, lags_of
 from .process import ROWS_IN_BLOCK, Kernel, Member, Posterior, bounded, lagged
 
 LagSet: TypeAlias = tuple[Lag, ...]

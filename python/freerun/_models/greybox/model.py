@@ -29,8 +29,7 @@ from ..base import Model, fit_to, system_of
 from ..gp import GPNARX
 from ..narx import NARX, Linear
 from ..registry import described, restored_model
-from .correction import Correction
-from .fitting import blend_of
+from .correction import Correction, blend_of
 
 _MODES = ("auto", "residual", "feature")
 # The white box was fitted to the held-out blocks too, so their errors are a little small.

@@ -18,7 +18,7 @@ from ..._engine.formulas import digits_for, total
 from ..._engine.system import TrainingSummary
 from ..._estimation.uncertainty import error_text
 from ..._tracing import Listing, replayed
-from ..lags import LONGEST_LAG, Lag
+from ..blackbox import LONGEST_LAG, Lag
 from .terms import HIGHEST_DEGREE, Library, OwnTerms, Term, Vocabulary
 
 # A model file could otherwise ask for more time and memory than any fit needs.

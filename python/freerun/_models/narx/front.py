@@ -18,7 +18,7 @@ from ..._data.experiment import Experiment
 from ..._estimation.holdout import size_penalty
 from ..._estimation.residuals import WHITE
 from ..._estimation.training import Training
-from ..lags import Lag
+from ..blackbox import Lag
 from .equation import Equation
 from .problem import EXACT, POLISH_ITERATIONS, Choice, Fit, Job, Member, Problem, seconds_allowed
 from .terms import Library, Terms

@@ -14,7 +14,7 @@ from ..._base.errors import FreerunError, whole_number
 from ..._engine.system import TrainingSummary
 from ..._estimation.training import Training
 from ..._search.control import Control
-from ..lags import LONGEST_LAG, Lag
+from ..blackbox import LONGEST_LAG, Lag
 from .equation import Equation
 from .front import Front
 from .methods import MOST_TERMS, Path

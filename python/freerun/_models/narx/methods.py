@@ -15,7 +15,7 @@ from ... import _core
 from ..._base.arrays import Array, Mask, Rows
 from ..._base.errors import FreerunError, finite_number, unknown_name, whole_number
 from ..._search import Control
-from ..lags import Lags, lags_of
+from ..blackbox import Lags, lags_of
 from .equation import Equation
 from .problem import Choice, Fit, Job, Member, Problem, seconds_allowed
 from .terms import Library, Terms

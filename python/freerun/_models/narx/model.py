@@ -23,8 +23,7 @@ from ..._estimation.residuals import WHITE, huber_thresholds
 from ..._estimation.training import Training
 from ..._estimation.uncertainty import Uncertainty, square_root
 from ..base import TradeOff
-from ..blackbox import Lagged, Reader, Recursion
-from ..lags import Lag
+from ..blackbox import Lag, Lagged, Reader, Recursion
 from .equation import DIGITS_OF_A_FLOAT, Equation
 from .front import MOST_GROWTH, SHRUNK, Trials
 from .problem import EXACT, POLISH_ITERATIONS, Choice, Fit, Job, Member, Problem, TooFewSamples

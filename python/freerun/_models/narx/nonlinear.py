@@ -12,7 +12,7 @@ from ... import _core
 from ..._base.errors import FreerunError, whole_number
 from ..._engine.system import TrainingSummary
 from ..._estimation.training import Training
-from ..lags import Lag, Lags, LagsLike, lags_of
+from ..blackbox import Lag, Lags, LagsLike, lags_of
 from .equation import Equation
 from .front import Front, with_consensus
 from .linear import likely_delays

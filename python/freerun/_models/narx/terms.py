@@ -13,7 +13,7 @@ from ..._base.errors import FreerunError, unknown_name, whole_number
 from ..._io.model_file import strict_number
 from ..._tracing import Listing, Node, Traced, call_traced
 from ..._tracing.listing import check_size
-from ..lags import LONGEST_LAG, Lag
+from ..blackbox import LONGEST_LAG, Lag
 
 OwnTermsLike: TypeAlias = Callable[[Any, Any, int], Any]
 """`(y, u, k) -> [value, ...]`, or a dict of name to value."""
