@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 import freerun as fr
 from benches.uncertain_systems import COVERED, FRICTIONS, SPRINGS
 from benches.uncertainty import covered
-from freerun._estimation import covariance
+from freerun._estimation import uncertainty
 
 LINE = fr.Discrete(lambda x, u, p: {}, {}, {"a": (-5, 5), "b": (-5, 5)}, ["u"], lambda x, u, p: {"y": p.a * u.u + p.b})
 
@@ -35,7 +35,7 @@ def test_a_long_record_is_judged_from_its_first_part(monkeypatch):
     u = coloured(1, 20_000, 0.8)
     data = fr.Data(u, 2 * u + coloured(2, 20_000))
     whole = LINE.fit(data, seed=0).stderr
-    monkeypatch.setattr(covariance, "_MOST_CELLS", 15_000)
+    monkeypatch.setattr(uncertainty, "_MOST_CELLS", 15_000)
     assert LINE.fit(data, seed=0).stderr == pytest.approx(whole, rel=0.15)
 
 

@@ -16,10 +16,9 @@ def backends() -> list[str]:
 
 def backend() -> str:
     """The back end in use: the fastest, unless the environment variable FREERUN_BACKEND names another."""
-    available = _AVAILABLE
-    name = os.environ.get("FREERUN_BACKEND", "").lower() or available[0]
-    if name not in available:
-        raise FreerunError(f"FREERUN_BACKEND is {name!r}, but this machine has only: {', '.join(available)}.")
+    name = os.environ.get("FREERUN_BACKEND", "").lower() or _AVAILABLE[0]
+    if name not in _AVAILABLE:
+        raise FreerunError(f"FREERUN_BACKEND is {name!r}, but this machine has only: {', '.join(_AVAILABLE)}.")
     return name
 
 

@@ -94,8 +94,7 @@ class Experiment:
     def content(self) -> Iterator[bytes]:
         """Everything that tells this experiment from another."""
         yield repr((self.holds, self.periodic, self.before)).encode()
-        arrays = self.clock.times, *self.inputs, self.measured, self.weights
-        yield from (array.tobytes() for array in arrays if array is not None)
+        yield self.hashed().encode() + self.shares().tobytes()
 
     def shares(self) -> Array:
         """What each measurement counts for: its weight, or zero where it is missing."""

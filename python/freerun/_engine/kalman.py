@@ -16,7 +16,7 @@ from .._data.experiment import Experiment
 from .builder import UNBOUNDED
 from .graph import Graph
 from .simulator import Setup, Simulator
-from .start import start_of
+from .start import start_of, with_guesses
 from .stepping import rough_run
 from .system import System
 from .task import Task
@@ -101,8 +101,7 @@ def predictions(system: System, experiment: Experiment, horizon: int) -> Array:
     if system.predictor:
         return system.predictor(system, experiment, horizon)
     graph, setup = system.graph, system.setup
-    middles = {name: own.low / 2 + own.high / 2 for name, own in graph.free.items() if name in graph.states}
-    values = {**middles, **system.values}
+    values = with_guesses(system, system.values)
     if own_params := graph.params.keys() & graph.local:
         started = start_of(system, experiment, None).values
         values |= {name: started[name] for name in own_params}

@@ -147,7 +147,7 @@ def _without_outputs(
         return _as_stated(system, experiment, values)._replace(warmup=warmup)
     if experiment.inputs and values.keys() >= system.graph.free.keys() - states:
         inputs = _first_inputs(experiment)
-        if found := single_steady_state(system, inputs, _with_guesses(system, values)):
+        if found := single_steady_state(system, inputs, with_guesses(system, values)):
             settled = {**values, **{name: found.states[name] for name in states}}
             return Start(settled, warmup, is_settled=True, sensitivity=_resettling(system, inputs, states))
     if trained and system.past and not system.upstream:
@@ -159,7 +159,7 @@ def _at_rest(system: System, inputs: tuple[float, ...], values: Mapping[str, flo
     """None where the state of rest is not settled by the inputs alone, as an integrator's is not."""
     if system.past and not (system.training and system.training.errors):
         return _settled_past(system, inputs, values, 0)
-    if not (found := single_steady_state(system, inputs, _with_guesses(system, values))):
+    if not (found := single_steady_state(system, inputs, with_guesses(system, values))):
         return None
     settled = {**values, **{name: found.states[name] for name in states}}
     return Start(settled, 0, is_settled=True, sensitivity=_resettling(system, inputs, states))
@@ -182,9 +182,10 @@ def _resettling(
     return sensitivity
 
 
-def _with_guesses(system: System, values: Mapping[str, float]) -> dict[str, float]:
+def with_guesses(system: System, values: Mapping[str, float]) -> dict[str, float]:
     """A state that has no value lies in the middle of its range."""
-    return {name: own.low / 2 + own.high / 2 for name, own in system.graph.free.items()} | {**values}
+    free, states = system.graph.free, system.graph.states
+    return {name: own.low / 2 + own.high / 2 for name, own in free.items() if name in states} | {**values}
 
 
 def _first_inputs(experiment: Experiment) -> tuple[float, ...]:

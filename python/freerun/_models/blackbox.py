@@ -15,8 +15,7 @@ from .._engine.builder import Builder
 from .._engine.formulas import total
 from .._engine.system import System
 from .._estimation.estimate import Context, Estimate
-from .._estimation.rest import is_step_test, padding_for, with_rest
-from .._estimation.training import Training, filled
+from .._estimation.training import Training, filled, is_step_test, padding_for, with_rest
 from .base import Model
 
 LONGEST_LAG = 2000

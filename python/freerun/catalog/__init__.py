@@ -9,18 +9,6 @@ The oscillators are a mass that a force drives, `m y'' + restoring_force = force
         unless they are given.
 """
 
-from .oscillators import bouc_wen, bouc_wen_baber_noori, coulomb, dahl, duffing, linear_oscillator, lugre
-from .tanks import cascaded_tanks, tanks_model_1, tanks_model_2
+import lazy_loader
 
-__all__ = [
-    "bouc_wen",
-    "bouc_wen_baber_noori",
-    "cascaded_tanks",
-    "coulomb",
-    "dahl",
-    "duffing",
-    "linear_oscillator",
-    "lugre",
-    "tanks_model_1",
-    "tanks_model_2",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

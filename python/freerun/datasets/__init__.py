@@ -4,30 +4,6 @@ Each is read from the folder that the environment variable FREERUN_DATA names, i
 is downloaded from its publisher once, checked against its checksum, and kept in the user's cache.
 """
 
-from ._benchmarks import (
-    Benchmark,
-    BoucWenTests,
-    ProcessNoiseBenchmark,
-    ProcessNoiseTests,
-    SilverboxTests,
-    bouc_wen,
-    bouc_wen_record,
-    cascaded_tanks,
-    silverbox,
-    wiener_hammerstein,
-    wiener_hammerstein_process_noise,
-)
+import lazy_loader
 
-__all__ = [
-    "Benchmark",
-    "BoucWenTests",
-    "ProcessNoiseBenchmark",
-    "ProcessNoiseTests",
-    "SilverboxTests",
-    "bouc_wen",
-    "bouc_wen_record",
-    "cascaded_tanks",
-    "silverbox",
-    "wiener_hammerstein",
-    "wiener_hammerstein_process_noise",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -4,22 +4,6 @@ They are made without pyplot, so no window opens and nothing global changes. A n
 last value; elsewhere, call its `savefig`.
 """
 
-from ._responses import data, frequency_response, hysteresis, simulation, static_curve, step_response
-from ._results import convergence, correlations, equations, horizon, posterior, profile, ranking, trade_off
+import lazy_loader
 
-__all__ = [
-    "convergence",
-    "correlations",
-    "data",
-    "equations",
-    "frequency_response",
-    "horizon",
-    "hysteresis",
-    "posterior",
-    "profile",
-    "ranking",
-    "simulation",
-    "static_curve",
-    "step_response",
-    "trade_off",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

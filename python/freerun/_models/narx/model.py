@@ -17,11 +17,10 @@ from ..._data.spectrum import checked_cycles
 from ..._engine.builder import Builder
 from ..._engine.formulas import Formulas
 from ..._engine.system import CovarianceFactor, System, TrainingStart, past_name
-from ..._estimation.covariance import Stretch, samples_to_keep, sandwich_covariance
 from ..._estimation.estimate import Context, Estimate
 from ..._estimation.residuals import WHITE, huber_thresholds
 from ..._estimation.training import Training
-from ..._estimation.uncertainty import Uncertainty, square_root
+from ..._estimation.uncertainty import Stretch, Uncertainty, samples_to_keep, sandwich_covariance, square_root
 from ..base import TradeOff
 from ..blackbox import Lag, Lagged, Reader, Recursion
 from .equation import DIGITS_OF_A_FLOAT, Equation

@@ -9,8 +9,15 @@ from ..._engine.bands import deviations
 from ..._engine.graph import is_users
 from ..._engine.simulator import Setup
 from ..._engine.task import Task
-from ..._estimation.covariance import Covariance, Stretch, directions_of, samples_to_keep, sandwich_covariance
-from ..._estimation.uncertainty import LEAST_SHARE, Uncertainty
+from ..._estimation.uncertainty import (
+    LEAST_SHARE,
+    Covariance,
+    Stretch,
+    Uncertainty,
+    directions_of,
+    samples_to_keep,
+    sandwich_covariance,
+)
 from .polish import descend, exact_derivatives, trusted_derivatives
 
 # An effect is how far the whole range would move the run, in tenths of the output's spread.

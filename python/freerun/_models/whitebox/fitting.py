@@ -24,8 +24,7 @@ from ..._engine.task import Task
 from ..._engine.warmup import dead_time
 from ..._estimation.estimate import Context, Estimate
 from ..._estimation.residuals import huber_thresholds, medians
-from ..._estimation.rest import is_step_test
-from ..._estimation.training import Training
+from ..._estimation.training import Training, is_step_test
 from ..._search import Control, Halted, Objective, Portable, Result, each_run
 from ..._search.control import until
 from ..._search.evolution import MOST_DIMENSIONS, reported

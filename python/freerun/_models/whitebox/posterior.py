@@ -21,7 +21,7 @@ from ..._engine.run import first_failure, free_run, run_from, warn_of_divergence
 from ..._engine.simulator import Setup
 from ..._engine.stepping import joined
 from ..._engine.task import Task
-from ..._estimation.covariance import autoregression
+from ..._estimation.uncertainty import autoregression
 from ..base import Model, banded, system_of
 from .diagnosis import covariance_at, of_record
 from .polish import descend, quick_derivatives

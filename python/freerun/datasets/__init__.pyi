@@ -1,0 +1,11 @@
+from ._benchmarks import Benchmark as Benchmark
+from ._benchmarks import BoucWenTests as BoucWenTests
+from ._benchmarks import ProcessNoiseBenchmark as ProcessNoiseBenchmark
+from ._benchmarks import ProcessNoiseTests as ProcessNoiseTests
+from ._benchmarks import SilverboxTests as SilverboxTests
+from ._benchmarks import bouc_wen as bouc_wen
+from ._benchmarks import bouc_wen_record as bouc_wen_record
+from ._benchmarks import cascaded_tanks as cascaded_tanks
+from ._benchmarks import silverbox as silverbox
+from ._benchmarks import wiener_hammerstein as wiener_hammerstein
+from ._benchmarks import wiener_hammerstein_process_noise as wiener_hammerstein_process_noise

@@ -1,0 +1,14 @@
+from ._responses import data as data
+from ._responses import frequency_response as frequency_response
+from ._responses import hysteresis as hysteresis
+from ._responses import simulation as simulation
+from ._responses import static_curve as static_curve
+from ._responses import step_response as step_response
+from ._results import convergence as convergence
+from ._results import correlations as correlations
+from ._results import equations as equations
+from ._results import horizon as horizon
+from ._results import posterior as posterior
+from ._results import profile as profile
+from ._results import ranking as ranking
+from ._results import trade_off as trade_off
