@@ -11,11 +11,11 @@ from benches.grey import coverage
 from benches.narx_systems import KNOWN
 from freerun._estimation.estimate import Context
 from freerun._estimation.training import Training
+from freerun._models.blackbox import Lags
 from freerun._models.gp import selection
 from freerun._models.gp.model import fit_process
 from freerun._models.gp.process import Kernel, averaged, parts_of
 from freerun._models.gp.selection import LagForm
-from freerun._models.blackbox import Lags
 from freerun._search import Control
 
 SYSTEM = KNOWN["Duffing map"]
