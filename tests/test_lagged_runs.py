@@ -113,3 +113,11 @@ def test_a_short_warm_up_sets_off_no_swing_in_a_model_whose_poles_nearly_cancel(
     assert fitted.score(data).nmse == pytest.approx(fitted.report.nmse["Voltage"])
     assert fitted.score(data, warmup=50).nmse < 10
     assert fitted.score(data, warmup=200).nmse < 0.7
+
+
+def test_a_shortest_warm_up_is_taken_as_it_is_unless_it_is_noisy():
+    clean = scipy.signal.lfilter([0, 0.01], [1, -1.9, 0.905], U)
+    noisy = fr.Data(U, clean + 0.05 * clean.std() * Y)
+    fitted = fr.Linear(2).fit(noisy)
+    assert fitted.simulate(fr.Data(U, clean)[100:], warmup=2)[:2] == pytest.approx(clean[100:102])
+    assert np.std(fitted.simulate(noisy[100:], warmup=2) - clean[100:]) < clean.std() / 2

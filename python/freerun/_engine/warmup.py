@@ -261,6 +261,8 @@ class Window:
 
     def most_probable(self) -> Mapping[str, float]:
         with np.errstate(all="ignore"):
+            if self._direct and not len(self._rows) and self._is_usual_as_measured():
+                return self._named(self._z, self._values)
             trained = self._training_starts()
             cost = self._descend(np.vstack([self._z, *trained[:1]]))
             if self._refine_step():
@@ -276,6 +278,11 @@ class Window:
                 if costs.min() + 2 * math.log(len(trained)) <= cost + volume:
                     self._z = trained[np.argmin(costs)]
             return self._named(self._z, self._values)
+
+    def _is_usual_as_measured(self) -> bool:
+        """Whether the measured past could be a true one. Noise that matters takes it far off the prior's thin axes."""
+        self._z = np.linalg.lstsq(self._jacobian(), -self._misses(self._z[None])[0] * self._weights)[0]
+        return bool(self._z @ self._z < len(self._z))
 
     def _training_starts(self) -> Array:
         training = self._system.training
