@@ -59,18 +59,11 @@ class Experiment:
 
     def __getitem__(self, rows: slice) -> Self:
         kept = range(len(self))[rows]
-        return replace(
-            self,
-            before=None if kept.start else self.before,
-            first=min(max(self.first - kept.start, 0) // kept.step, len(kept) - 1),
-            starts_at_rest=self.starts_at_rest and not kept.start,
-            digest=None,
-            clock=self.clock[rows],
-            inputs=tuple(signal[rows] for signal in self.inputs),
-            periodic=False,
-            measured=None if self.measured is None else self.measured[rows],
-            weights=None if self.weights is None else self.weights[rows],
-        )
+        measured, weights = (None if own is None else own[rows] for own in (self.measured, self.weights))
+        clock, inputs = self.clock[rows], tuple(signal[rows] for signal in self.inputs)
+        first = min(max(self.first - kept.start, 0) // kept.step, len(kept) - 1)
+        before, is_resting = (None, False) if kept.start else (self.before, self.starts_at_rest)
+        return type(self)(clock, inputs, self.holds, False, measured, weights, before, first, is_resting)
 
     @property
     def has_lead_in(self) -> bool:

@@ -56,19 +56,22 @@ class Task:
         return self if share >= 1 else self.on([e[: max(int(share * len(e)), 1)] for e in self.experiments])
 
     @cached_property
+    def _shares(self) -> list[Array]:
+        return [experiment.shares() for experiment in self.experiments]
+
+    @cached_property
     def weights(self) -> Array:
         """What each output's errors are multiplied by, for their squares to sum to the cost."""
-        totals = sum((e.shares().sum(axis=0) for e in self.experiments), np.zeros(len(self.variances)))
+        totals = sum((own.sum(axis=0) for own in self._shares), np.zeros(len(self.variances)))
         is_seen = totals > 0
         scales = is_seen.sum() * self.variances * totals
         return np.sqrt(np.divide(100, scales, out=np.zeros_like(totals), where=is_seen))
 
     @cached_property
     def _targets(self) -> list[list[tuple[Array, Array]]]:
-        shares = [experiment.shares() for experiment in self.experiments]
         return [
             list(zip(np.where(share > 0, experiment.measured, 0.0).T, (np.sqrt(share) * self.weights).T, strict=True))  # type: ignore[arg-type]
-            for experiment, share in zip(self.experiments, shares, strict=True)
+            for experiment, share in zip(self.experiments, self._shares, strict=True)
         ]
 
     def _axes_of(self, experiment: int) -> dict[str, int]:
