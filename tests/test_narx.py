@@ -437,3 +437,9 @@ def test_what_was_changed_or_left_out_is_said():
         small(n_terms=30).fit(data)
     with pytest.raises(fr.FreerunError, match="Rescale"):
         small().fit(fr.Data(U * 1e150, Y))
+
+
+@pytest.mark.parametrize("seed", [0, 5, 7, 8])
+def test_terms_that_stand_in_for_a_true_one_are_swapped_for_it(seed):
+    system = KNOWN["alternating"]
+    assert fr.NARX(4, 4, 3).fit(system.record(seed)).terms.keys() == system.terms.keys()

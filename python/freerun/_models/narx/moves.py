@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._base.arrays import Array, Mask
+from ..._estimation.residuals import WHITE
 from .problem import Fit, Member
 from .terms import Terms
 
@@ -14,7 +15,7 @@ _DEPENDENT = 1e-12
 _RIDGE = _DEPENDENT / 10  # It keeps pivots positive, and leaves a dependent column below that test.
 _ROWS_IN_SURVEY = 16_384  # Enough to shortlist candidates, which are then compared on every row.
 # How many moves of one term are refined. The prediction is only linear, so its runners-up often win.
-_ADDS, _DROPS = 3, 2
+_ADDS, _SWAPS, _DROPS = 3, 5, 2
 _LARGEST_SMALL_STRIDE = 4  # In a model whose stride is longer, one term changes too little to be worth a refit.
 
 
@@ -92,7 +93,8 @@ def proposals(member: Member, candidates: Terms, penalties: Array, seconds: floa
     fit, size, step = member.fit, member.size, stride(member.size)
     had = set(fit.terms)
     others = [term for term in candidates if term not in had]
-    extra = _shortlist(member, others, penalties, seconds) if others else []
+    adds, swaps = _shortlist(member, others, penalties, seconds) if others else ([], [])
+    extra = list(dict.fromkeys([*adds, *(term for _, term in swaps)]))
     with np.errstate(all="ignore"):
         base = _Tableau.of(fit, extra, np.sum(member.problem.judged.products(fit, extra, []), axis=0))
         penalty = float(penalties.take(base.terms).mean()) if base.terms else 0.0
@@ -105,17 +107,22 @@ def proposals(member: Member, candidates: Terms, penalties: Array, seconds: floa
             base.greedily(True, step),
         ]
         if step <= _LARGEST_SMALL_STRIDE:
-            found += [base.swept(size + place) for place in range(min(_ADDS, len(extra)))]
+            found += [base.swept(size + place) for place in range(min(_ADDS, len(adds)))]
             found += [base.swept(int(place)) for place in np.argsort(base.changes(True))[: min(_DROPS, size)]]
+            found += [base.swept(size + extra.index(term)).swept(place) for place, term in swaps]
         return [tableau.proposal(fit.starts) for tableau in found if np.isfinite(tableau.matrix[-1]).all()]
 
 
-def _shortlist(member: Member, others: Terms, penalties: Array, seconds: float) -> Terms:
-    """The best terms to add. A column x lowers the cost by (x'r)^2 / x'x, with both projected off the Jacobian."""
+def _shortlist(member: Member, others: Terms, penalties: Array, seconds: float) -> tuple[Terms, list[tuple[int, int]]]:
+    """The best terms to add, and the best swaps as the place of a model's term with the one to replace it.
+
+    A column x lowers the cost by (x'r)^2 / x'x, with both projected off the Jacobian. Dropping a term then raises it
+    by the square of its new coefficient over that coefficient's variance.
+    """
     fit, size = member.fit, member.size
     own, cross, squares = member.problem.judged.survey(fit, others, _ROWS_IN_SURVEY, seconds)
     if not np.isfinite(own).all():
-        return []
+        return [], []
     with np.errstate(all="ignore"):
         lengths = np.sqrt(np.maximum(np.diag(own)[:-1], 1e-300))
         eigenvalues, eigenvectors = np.linalg.eigh(own[:-1, :-1] / np.outer(lengths, lengths))
@@ -123,8 +130,18 @@ def _shortlist(member: Member, others: Terms, penalties: Array, seconds: float) 
         within = (cross[:, :-1] / lengths) @ root
         residual = (own[-1, :-1] / lengths) @ root
         left = squares - np.einsum("ij,ij->i", within, within)
-        gains = (within @ residual - cross[:, -1]) ** 2 / left
-        changes = np.where(left > _DEPENDENT * squares, own[-1, -1] * penalties.take(others) - gains, np.nan)
+        added = (within @ residual - cross[:, -1]) / left
+        changes = np.where(left > _DEPENDENT * squares, own[-1, -1] * penalties.take(others) - added**2 * left, np.nan)
+
+        shifts = within @ root[:size].T
+        values = np.array(fit.coefficients) * lengths[:size] - root[:size] @ residual - shifts * added[:, None]
+        variances = np.einsum("ij,ij->i", root[:size], root[:size]) + shifts**2 / left[:, None]
+        refunds = own[-1, -1] * penalties[list(fit.terms)]
+        nets = np.nan_to_num(changes[:, None] + values**2 / variances - refunds, nan=np.inf)
+    best = sorted((nets[:, place].min(), place, int(nets[:, place].argmin())) for place in range(size))
+    # Swaps turn a model that fits into the true one. Where no polynomial leaves white noise, they gained nothing.
+    tried = _SWAPS if member.autocorrelation_time < WHITE else 0
+    swaps = [(place, others[other]) for net, place, other in best[:tried] if net < 1e300]
     # More than the longest move adds, since some of the best candidates stand in for each other.
     count = 12 + 4 * stride(size)
-    return [others[place] for place in np.argsort(changes)[:count] if np.isfinite(changes[place])]
+    return [others[place] for place in np.argsort(changes)[:count] if np.isfinite(changes[place])], swaps
