@@ -42,15 +42,13 @@ def benchmarks() -> Iterator[list[Any]]:
             start = time.perf_counter()
             fitted = model.fit(train)
             seconds = time.perf_counter() - start
-            errors = (
-                " / ".join(f"{unit * fitted.score(test, warmup=n).rmse:.3g}" for test in tests) for n in (50, None)
-            )
-            yield [name, str(model).removesuffix(", not yet fitted"), len(fitted.terms), *errors, best, seconds]
+            errors = " / ".join(f"{unit * fitted.score(test, warmup=50).rmse:.3g}" for test in tests)
+            yield [name, str(model).removesuffix(", not yet fitted"), len(fitted.terms), errors, best, seconds]
 
 
 if __name__ == "__main__":
     print_table(["System", "Terms", "Exact, of 10", "Seconds", "With nothing stated", "Seconds"], recovery())
     print_table(
-        ["Record", "Model", "Terms", "Test RMSE, warm-up 50", "Default warm-up", "Best in print", "Seconds"],
+        ["Record", "Model", "Terms", "Test RMSE, warm-up 50", "Best in print", "Seconds"],
         benchmarks(),
     )
