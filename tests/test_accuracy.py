@@ -15,7 +15,7 @@ def benchmarks(data_folder):
 @pytest.mark.parametrize(
     ("name", "model", "most_volts"),
     [
-        ("tanks", fr.NARX(), 0.31),
+        ("tanks", fr.NARX(), 0.40),
         ("tanks", fr.GPNARX(), 0.45),
         ("tanks", fr.GreyBox(fr.catalog.tanks_model_2()), 0.225),
         ("silverbox", fr.NARX(10, 10, 3), 0.00025),

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._base.arrays import Array, Mask
-from ..._estimation.residuals import WHITE
 from .problem import Fit, Member
 from .terms import Terms
 
@@ -139,9 +138,7 @@ def _shortlist(member: Member, others: Terms, penalties: Array, seconds: float) 
         refunds = own[-1, -1] * penalties[list(fit.terms)]
         nets = np.nan_to_num(changes[:, None] + values**2 / variances - refunds, nan=np.inf)
     best = sorted((nets[:, place].min(), place, int(nets[:, place].argmin())) for place in range(size))
-    # Swaps turn a model that fits into the true one. Where no polynomial leaves white noise, they gained nothing.
-    tried = _SWAPS if member.autocorrelation_time < WHITE else 0
-    swaps = [(place, others[other]) for net, place, other in best[:tried] if net < 1e300]
+    swaps = [(place, others[other]) for net, place, other in best[:_SWAPS] if net < 1e300]
     # More than the longest move adds, since some of the best candidates stand in for each other.
     count = 12 + 4 * stride(size)
     return [others[place] for place in np.argsort(changes)[:count] if np.isfinite(changes[place])], swaps
