@@ -177,16 +177,13 @@ def _warn_of_extrapolation(system: System, inputs: Sequence[Array], outputs: Arr
             return
 
 
-def settled(system: System, inputs: Sequence[float]) -> tuple[list[SteadyState], Array] | None:
+def settled(
+    system: System, inputs: Sequence[float], shown: Sequence[str] = ()
+) -> tuple[list[SteadyState], Array] | None:
     """The stable steady state of each graph from upstream on, and the outputs there. None if it does not settle."""
-    found = _settled(system, inputs, ())
-    return found and (found[0], found[1][: len(system.graph.outputs)])
-
-
-def _settled(system: System, inputs: Sequence[float], shown: Sequence[str]) -> tuple[list[SteadyState], Array] | None:
     stages: list[SteadyState] = []
     if system.upstream:
-        if not (ahead := _settled(system.upstream, inputs, system.features)):
+        if not (ahead := settled(system.upstream, inputs, system.features)):
             return None
         stages, inputs = ahead[0], [*inputs, *ahead[1]]
     system.require(system.values)

@@ -132,7 +132,7 @@ def _from_warmup(
 
 def _as_stated(system: System, experiment: Experiment, values: Mapping[str, float]) -> Start:
     if system.settles:
-        return _settled_past(system, _first_inputs(experiment), values, 0)
+        return _settled_past(system, _first_inputs(experiment), values)
     is_history_known = experiment.periodic or experiment.before is not None
     return Start(values, 0, 0 if is_history_known else min(system.first, len(experiment) - 1))
 
@@ -145,41 +145,40 @@ def _without_outputs(
     trained = system.training.starts[0] if system.training and system.training.starts else None
     if experiment.periodic or not states or (system.settles and not trained):
         return _as_stated(system, experiment, values)._replace(warmup=warmup)
-    if experiment.inputs and values.keys() >= system.graph.free.keys() - states:
-        inputs = _first_inputs(experiment)
-        if found := single_steady_state(system, inputs, with_guesses(system, values)):
-            settled = {**values, **{name: found.states[name] for name in states}}
-            return Start(settled, warmup, is_settled=True, sensitivity=_resettling(system, inputs, states))
+    can_settle = experiment.inputs and values.keys() >= system.graph.free.keys() - states
+    if can_settle and (rest := _settled_states(system, _first_inputs(experiment), values, states)):
+        return rest._replace(warmup=warmup)
     if trained and system.past and not system.upstream:
         return Start({**values, **trained.values}, warmup, min(max(trained.first, 0), len(experiment) - 1))
     return _as_stated(system, experiment, values)._replace(warmup=warmup)
 
 
 def _at_rest(system: System, inputs: tuple[float, ...], values: Mapping[str, float], states: list[str]) -> Start | None:
-    """None where the state of rest is not settled by the inputs alone, as an integrator's is not."""
     if system.past and not (system.training and system.training.errors):
-        return _settled_past(system, inputs, values, 0)
-    if not (found := single_steady_state(system, inputs, with_guesses(system, values))):
-        return None
-    settled = {**values, **{name: found.states[name] for name in states}}
-    return Start(settled, 0, is_settled=True, sensitivity=_resettling(system, inputs, states))
+        return _settled_past(system, inputs, values)
+    return _settled_states(system, inputs, values, states)
 
 
-def _settled_past(system: System, inputs: tuple[float, ...], values: Mapping[str, float], warmup: int) -> Start:
+def _settled_past(system: System, inputs: tuple[float, ...], values: Mapping[str, float]) -> Start:
     def sensitivity(other: Mapping[str, float], _: Array) -> Mapping[str, float]:
         return {**other, **settled_past(system, inputs, other)}
 
-    return Start(sensitivity(values, np.zeros(0)), warmup, is_settled=True, sensitivity=sensitivity)
+    return Start(sensitivity(values, np.zeros(0)), 0, is_settled=True, sensitivity=sensitivity)
 
 
-def _resettling(
-    system: System, inputs: tuple[float, ...], states: list[str]
-) -> Callable[[Mapping[str, float], Array], Mapping[str, float]]:
+def _settled_states(
+    system: System, inputs: tuple[float, ...], values: Mapping[str, float], states: list[str]
+) -> Start | None:
+    """None where the state of rest is not settled by the inputs alone, as an integrator's is not."""
+
     def sensitivity(other: Mapping[str, float], _: Array) -> Mapping[str, float]:
         found = steady_state(system, inputs, other, (8,))
         return {**other, **{name: found.states[name] for name in states}} if found else other
 
-    return sensitivity
+    if not (rest := single_steady_state(system, inputs, with_guesses(system, values))):
+        return None
+    settled = {**values, **{name: rest.states[name] for name in states}}
+    return Start(settled, 0, is_settled=True, sensitivity=sensitivity)
 
 
 def with_guesses(system: System, values: Mapping[str, float]) -> dict[str, float]:
