@@ -120,12 +120,14 @@ def test_a_run_starts_at_rest_under_the_inputs_before(family):
     assert fitted(family).simulate(fr.Data(np.full(40, 0.5), dt=1, before=-0.5)) == pytest.approx(expected, abs=0.05)
 
 
-@pytest.mark.parametrize("family", ["ODE", "Discrete", "Linear", "NARX", "Wiener"])
+@every_family
 def test_an_impulse_on_the_first_sample_gives_the_gain(family):
     u = np.eye(1, 80)[0]
     model = fr.NARX(1, 1, 1) if family == "NARX" else model_of(family)
     model = model.fit(fr.Data(u, response(u), dt=1, hold="zoh", before=0), seed=0)
-    assert model.step_response(size=0.1, level=0).y[-1] == pytest.approx(0.1 * GAIN, rel=0.01)
+    # An impulse shows a curve on the input only at its own height.
+    size = 1.0 if family.startswith("Hammerstein") else 0.1
+    assert model.step_response(size=size, level=0).y[-1] == pytest.approx(size * GAIN, rel=0.01)
 
 
 @pytest.mark.parametrize("family", ["ODE", *BLACK_BOXES, "GreyBox"])
@@ -242,3 +244,19 @@ def test_a_warning_points_at_the_users_line():
 def test_the_verdict_leaves_out_what_the_fit_did():
     data = fr.Data(record(0).u, np.where(np.arange(400) % 90 == 60, -999, record(0).y), dt=1, hold="zoh")
     assert "can be trusted" in fr.report(fr.Linear(1).fit(data), data, record(1))
+
+
+@every_family
+def test_a_slow_models_step_starts_at_rest(family):
+    u = np.repeat(np.random.default_rng(0).uniform(-1, 1, 12), 250)
+    pole = np.exp(-1 / 90)
+    y = lfilter([0, GAIN * (1 - pole)], [1, -pole], u) + np.random.default_rng(1).normal(0, NOISE / 10, len(u))
+    model = model_of(family).fit(fr.Data(u, y, dt=1, hold="zoh"), seed=0)
+    assert np.ptp(model.step_response(500, size=0, level=0.3).y) < 1e-6
+
+
+def test_each_training_record_keeps_its_own_parameters():
+    model = model_of("ODE").with_params(K=fr.Param(0.1, 10, per_record=True))
+    records = [fr.Data(own.u, size * own.y, dt=1, hold="zoh") for own, size in ((record(0, 12), 1), (record(1, 12), 3))]
+    model = model.fit(records, seed=0)
+    assert model.score(records).rmse == pytest.approx(model.report.rmse["y"], rel=1e-3)
